@@ -64,6 +64,10 @@ impl ArgSchemas {
         self.0.iter().map(accept).collect()
     }
 
+    pub(crate) fn takes_text(&self, argument: &str) -> bool {
+        self.0.get(argument).is_some_and(|schema| schema.kind == Kind::String)
+    }
+
     /// Describes a tool that takes these arguments.
     pub(crate) fn describe(&self, name: &str, description: Option<&str>, read_only: bool) -> ToolSpec {
         let required: Vec<_> =

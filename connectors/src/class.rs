@@ -70,6 +70,11 @@ pub(crate) trait Config: Send + Sync + 'static {
         Vec::new()
     }
 
+    /// See [`Entry::result_fields`](crate::Entry::result_fields).
+    fn result_fields(&self, _tool: &str) -> Option<Vec<String>> {
+        None
+    }
+
     /// How the device is stopped, or `None` if the entry has no stop.
     fn stop(&self) -> Option<Stop>;
 

@@ -122,6 +122,22 @@ impl Entry {
         self.config.limited_tools()
     }
 
+    /// Every field that the tool's result can have, where the entry says. Empty if the result is never an object.
+    pub fn result_fields(&self, tool: &str) -> Option<Vec<String>> {
+        self.config.result_fields(tool)
+    }
+
+    /// Whether it is hardware, even if it is no actuator. Its tools that are not read-only need an approved skill.
+    pub fn is_device(&self) -> bool {
+        self.class.is_device
+    }
+
+    /// Whether the device lists all of its tools and their limits when its link opens. It refuses a command that
+    /// has an argument which it did not list.
+    pub fn announces_tools(&self) -> bool {
+        self.is_device() && self.config.tools().is_none()
+    }
+
     /// How the device is stopped, if the entry is an actuator.
     pub fn motion(&self) -> Option<&Motion> {
         self.motion.as_ref()

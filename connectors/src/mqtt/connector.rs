@@ -171,6 +171,14 @@ impl Connector for MqttConnector {
         self.0.config.tools.get(tool).is_some_and(Tool::is_read_only)
     }
 
+    fn takes_text(&self, tool: &str, argument: &str) -> bool {
+        self.0.config.tools.get(tool).is_some_and(|tool| tool.args.takes_text(argument))
+    }
+
+    fn max_blind(&self, tool: &str) -> Option<Duration> {
+        self.0.config.tools.get(tool)?.subscribe.is_none().then_some(skillrt_contracts::connector::MAX_BLIND)
+    }
+
     async fn call(&self, call: Call<'_>) -> Result<Value, ConnectorError> {
         let device = &self.0;
         let tool = calls::find_tool(&device.config.tools, call.tool)?;

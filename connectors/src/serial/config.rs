@@ -65,7 +65,7 @@ pub(super) struct Tool {
     expect: Option<Pattern>,
     error: Option<Pattern>,
     #[serde(default)]
-    args: ArgSchemas,
+    pub args: ArgSchemas,
     #[serde(default)]
     pub read_only: bool,
 }
@@ -219,6 +219,10 @@ impl Config for SerialConfig {
             tool.args.describe(name, tool.description.as_deref(), tool.read_only)
         };
         Some(self.tools.iter().map(describe).collect())
+    }
+
+    fn result_fields(&self, tool: &str) -> Option<Vec<String>> {
+        Some(self.tools.get(tool)?.expect.as_ref()?.capture_names().flatten().map(str::to_owned).collect())
     }
 
     fn stop(&self) -> Option<Stop> {

@@ -113,6 +113,14 @@ impl Connector for SerialConnector {
         self.0.config.tools.get(tool).is_some_and(|tool| tool.read_only)
     }
 
+    fn takes_text(&self, tool: &str, argument: &str) -> bool {
+        self.0.config.tools.get(tool).is_some_and(|tool| tool.args.takes_text(argument))
+    }
+
+    fn result_fields(&self, tool: &str) -> Option<Vec<String>> {
+        self.0.config.result_fields(tool)
+    }
+
     async fn call(&self, call: Call<'_>) -> Result<Value, ConnectorError> {
         let device = &self.0;
         let tool = calls::find_tool(&device.config.tools, call.tool)?;

@@ -1,10 +1,15 @@
 //! What stands behind `$ name.tool`: a device, a service or a model.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use serde_json::{Map, Value};
 
 /// A call's named arguments, in the order in which the skill wrote them.
 pub type Args = Map<String, Value>;
+
+/// The default of `maxBlindMs`.
+pub const MAX_BLIND: Duration = Duration::from_millis(500);
 
 /// A set of tools that a skill can call.
 ///
@@ -28,6 +33,23 @@ pub trait Connector: Send + Sync {
     /// Whether `tool` is known to change nothing. Answered from memory; `false` when in doubt.
     fn is_read_only(&self, _tool: &str) -> bool {
         false
+    }
+
+    /// Whether the argument is declared as text, so that `007` must reach it as written. Answered from memory.
+    fn takes_text(&self, _tool: &str, _argument: &str) -> bool {
+        false
+    }
+
+    /// Every field that the tool's result can have, where that is known. Empty if the result is never an object.
+    fn result_fields(&self, _tool: &str) -> Option<Vec<String>> {
+        None
+    }
+
+    /// How long a wait on `tool` may go without a reading while its run has something moving (S15).
+    ///
+    /// `None` for a tool whose values are pushed: a call of it asks the device nothing.
+    fn max_blind(&self, _tool: &str) -> Option<Duration> {
+        Some(MAX_BLIND)
     }
 
     /// Calls one tool and returns its result.

@@ -88,7 +88,7 @@ fn write(call: &ToolCall, entry: &Entry) -> Result<(String, Map<String, Value>),
         values.insert(field, value);
     }
     let motion = entry.motion().filter(|_| !spec.is_some_and(|spec| spec.read_only));
-    if (motion.is_some() || entry.class() == "SerialConnector") && !call.arguments.contains_key("timeout") {
+    if (motion.is_some() || entry.is_device()) && !call.arguments.contains_key("timeout") {
         let patience =
             call.duration.map_or(ANSWER_PATIENCE, |duration| duration.clamp(LEAST_PATIENCE, ANSWER_PATIENCE));
         let _ = write!(op, " timeout={}ms", patience.as_millis());

@@ -49,7 +49,7 @@ pub(super) async fn from_host(host: &Host, called: &BTreeSet<String>) -> Environ
     for (wired, tools) in join_all(asked.map(describe)).await.into_iter().flatten() {
         if let Some(connector) = connectors.get_mut(&wired.name) {
             // Firmware announces all of its tools, and the runtime enforces the limits that it gives.
-            if wired.class == "BridgeConnector" {
+            if host.wiring().entries()[wired.index].announces_tools() {
                 (connector.has_fixed_tools, connector.limits) = (true, schemas(&tools));
             }
             connector.tools = by_name(tools);

@@ -140,7 +140,7 @@ impl Review {
         let only_reads = match entry.tools() {
             Some(tools) => tools.iter().any(|spec| spec.name == tool && spec.read_only),
             // Only the device knows its tools, but a bridge refuses a command that is given an `until=`.
-            None => entry.class() == "BridgeConnector" && call.poll.is_some(),
+            None => entry.announces_tools() && call.poll.is_some(),
         };
         if tool != "stop" && !only_reads {
             let (connector, hold_ms) = (entry.name().to_owned(), milliseconds(motion.hold));
