@@ -57,13 +57,13 @@ fn is_move(command: &Message) -> bool {
     command.json()["do"] == "move"
 }
 
-/// Waits until the arm has been told just `expected`, where an order that is repeated counts once.
+/// Waits until the arm has been told just `expected`. Only a stop or a keepalive that is repeated counts once.
 #[track_caller]
 fn assert_told(arm: &Client, expected: &[&str]) {
     let told = || {
         let mut orders: Vec<Value> =
             arm.messages().iter().map(|command| command.json()["do"].take()).collect();
-        orders.dedup();
+        orders.dedup_by(|order, last| order == last && (*order == "stop" || *order == "feed"));
         orders
     };
     poll(|| (told().len() >= expected.len()).then_some(()));

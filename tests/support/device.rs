@@ -175,12 +175,12 @@ impl Device {
         line
     }
 
-    /// Waits until the device has received just `expected`, where a line that is repeated counts once.
+    /// Waits until the device has received just `expected`. Only a stop or a keepalive that is repeated counts once.
     #[track_caller]
     pub(crate) fn assert_received(&self, expected: &[&str]) {
         let distinct = || {
             let mut lines = self.lines();
-            lines.dedup();
+            lines.dedup_by(|line, last| line == last && ["STOP", "PING"].contains(&line.as_str()));
             lines
         };
         poll(|| (distinct().len() >= expected.len()).then_some(()));
