@@ -82,6 +82,11 @@ impl Run {
         self.shared().wait_for(|| self.cut()).await
     }
 
+    /// Whether the run has something moving: an actuator that it has commanded, and that has not been stopped since.
+    pub fn is_moving(&self) -> bool {
+        self.shared().step(|state| state.machine.actuators().iter().any(|row| row.owner() == Some(self.slot)))
+    }
+
     /// Arms the actuator and writes one command. If this fails, the command was not sent.
     ///
     /// Follow it with [`Run::answered`], or with [`Run::disarm`] if anything goes wrong. Failing both, the
