@@ -11,6 +11,7 @@ use skillrt_safety::Ending;
 use crate::halt::{Failure, Halt, LIMIT_EXCEEDED};
 use crate::session::{Bound, Session};
 use crate::time::Window;
+use crate::unread::UnreadFailure;
 use crate::{Authority, Skill};
 
 pub(crate) struct Frame<'f, 'a> {
@@ -24,6 +25,8 @@ pub(crate) struct Frame<'f, 'a> {
     pub(crate) fallbacks: Vec<Fallback>,
     /// The first error of a child, at any depth, that no fallback stood in for.
     pub(crate) nested_error: Option<String>,
+    /// The children that have failed, and whose errors the skill has yet to read.
+    pub(crate) unread: Vec<UnreadFailure>,
     /// What a skill with no template and no emissions outputs.
     pub(crate) last_bound: Option<Slot>,
     /// Reused by every `$set`.
@@ -57,6 +60,7 @@ impl<'f, 'a> Frame<'f, 'a> {
             errors: Vec::new(),
             fallbacks: Vec::new(),
             nested_error: None,
+            unread: Vec::new(),
             last_bound: None,
             buffer: String::new(),
             held_bytes: place.outer_bytes,
@@ -140,7 +144,7 @@ impl<'f, 'a> Frame<'f, 'a> {
             let last_bound = match self.run_block(target, &target.ops).await {
                 Ok(last_bound) => last_bound,
                 Err(halt) => {
-                    self.note_error(halt, target, None)?;
+                    self.catch(halt, target, None).await?;
                     let Some(handler) = &target.handler else { break };
                     self.run_handler(target, handler).await?
                 }
@@ -165,13 +169,20 @@ impl<'f, 'a> Frame<'f, 'a> {
         }
         let outcome = Box::pin(self.run_block(target, handler)).await;
         slot.into_iter().for_each(|slot| self.variables.unset(slot));
-        outcome.or_else(|halt| self.note_error(halt, target, Some("else")).map(|()| None))
+        match outcome {
+            Err(halt) => self.catch(halt, target, Some("else")).await.map(|()| None),
+            done => done,
+        }
     }
 
-    fn note_error(&mut self, halt: Halt, target: &Target, op_kind: Option<&str>) -> Result<(), Halt> {
-        let Some(failure) = halt.failure() else { return Err(halt) };
-        self.errors.push(failure.record(&target.name, op_kind));
-        Ok(())
+    /// Records the error that ended a block, and stops what is moving. `Ok` means that the skill may go on.
+    async fn catch(&mut self, halt: Halt, target: &Target, op_kind: Option<&str>) -> Result<(), Halt> {
+        if let Some(failure) = halt.failure() {
+            self.record_unread(target);
+            self.errors.push(failure.record(&target.name, op_kind));
+        }
+        self.session.stop_motion(halt.stop_reason()).await?;
+        if halt.failure().is_some() { Ok(()) } else { Err(halt) }
     }
 
     /// How the skill ended, given what [`Self::run_targets`] returned.

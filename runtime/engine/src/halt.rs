@@ -2,6 +2,7 @@
 
 use skillrt_contracts::run::RunError;
 use skillrt_lang::program::EvalError;
+use skillrt_safety::StopReason;
 
 /// The class of an error that has no more particular one.
 pub(crate) const OP_ERROR: &str = "OpError";
@@ -29,6 +30,12 @@ impl Halt {
             Self::Failed(failure) | Self::Refused(failure) => Some(failure),
             Self::Abandoned | Self::Cut => None,
         }
+    }
+
+    /// The reason given for the stops that it causes.
+    pub(crate) fn stop_reason(&self) -> StopReason {
+        let timed_out = self.failure().is_none_or(|failure| failure.class == TIMEOUT);
+        if timed_out { StopReason::Timeout } else { StopReason::Error }
     }
 
     /// Makes a refusal something that a fallback catches, for what goes wrong once an op has been tried.

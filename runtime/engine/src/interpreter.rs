@@ -42,6 +42,19 @@ struct Repeat<'f> {
     bound_before: Option<Slot>,
 }
 
+impl<'f> Walk<'f> {
+    /// The ops that are still to come, in their order. Those of a loop that has more passes come once more.
+    fn ahead(&self) -> impl Iterator<Item = &'f Op> + Clone {
+        let outer = self.open.iter().rev().flat_map(|open| {
+            let repeat = open.repeat.as_ref();
+            let repeat =
+                repeat.filter(|repeat| repeat.list.as_list().is_some_and(|all| repeat.next < all.len()));
+            repeat.map_or(&[][..], |repeat| repeat.body).iter().chain(open.after.clone())
+        });
+        self.rest.clone().chain(outer)
+    }
+}
+
 enum Pause<'f> {
     Done,
     Yield,
@@ -66,7 +79,7 @@ impl<'f> Frame<'f, '_> {
 
     async fn walk(&mut self, target: &'f Target, walk: &mut Walk<'f>) -> Result<(), Halt> {
         loop {
-            match self.compute(walk)? {
+            match self.compute(target, walk)? {
                 Pause::Done => return Ok(()),
                 Pause::Yield => {
                     tokio::task::yield_now().await;
@@ -77,6 +90,8 @@ impl<'f> Frame<'f, '_> {
                 Pause::Effect(op, effect) => {
                     let started_ms = self.session.pace.elapsed_ms;
                     let outcome = self.effect(target, self.program.listing[op.id].kind, effect).await;
+                    let outcome =
+                        outcome.and_then(|bound| self.check_unread(target, walk.ahead()).map(|()| bound));
                     self.session.pace.read_clock();
                     self.session.pace.step(STEPS_PER_EFFECT);
                     walk.last_bound = self.end_op(op, started_ms, outcome)?.or(walk.last_bound);
@@ -86,13 +101,16 @@ impl<'f> Frame<'f, '_> {
     }
 
     /// Runs ops until one has to wait. The cut is looked for before every op and every pass of a loop (S1).
-    fn compute(&mut self, walk: &mut Walk<'f>) -> Result<Pause<'f>, Halt> {
+    fn compute(&mut self, target: &'f Target, walk: &mut Walk<'f>) -> Result<Pause<'f>, Halt> {
         loop {
             if self.session.run.cut().is_some() {
                 return Err(Halt::Cut);
             }
             if self.session.pace.step(1) {
                 return Ok(Pause::Yield);
+            }
+            if !self.unread.is_empty() {
+                self.check_unread(target, walk.ahead())?;
             }
             match walk.rest.next() {
                 Some(op @ Op { action: Action::Effect(effect), .. }) => return Ok(Pause::Effect(op, effect)),

@@ -20,6 +20,7 @@ mod registry;
 mod session;
 mod skill;
 mod time;
+mod unread;
 
 pub use engine::{Engine, Limits, Observer, Outcome, Policy, RunRequest, Setup};
 pub use environment::Environment;

@@ -21,17 +21,25 @@ pub struct Registry {
 pub(crate) struct Entry {
     pub(crate) connector: Arc<dyn Connector>,
     pub(crate) actuator: Option<Actuator>,
+    /// Whether its tools act on a machine, unless they are read-only. Every actuator's do.
+    pub(crate) is_device: bool,
 }
 
 impl Registry {
     /// Adds a connector whose effects end with its calls. Its calls carry no gate, so it can arm nothing.
     pub fn add(&mut self, name: &str, connector: Arc<dyn Connector>) {
-        self.entries.insert(name.to_owned(), Entry { connector, actuator: None });
+        self.entries.insert(name.to_owned(), Entry { connector, actuator: None, is_device: false });
+    }
+
+    /// Adds a device that needs no stop, such as a stack light. It works under the e-stop, but only a skill with
+    /// [the authority to arm](crate::Authority::arm) may call those of its tools that are not read-only (S13).
+    pub fn add_device(&mut self, name: &str, connector: Arc<dyn Connector>) {
+        self.entries.insert(name.to_owned(), Entry { connector, actuator: None, is_device: true });
     }
 
     /// Adds a connector whose effects outlive its calls, with the [`Actuator`] that stops them.
     pub fn add_actuator(&mut self, name: &str, connector: Arc<dyn Connector>, actuator: Actuator) {
-        self.entries.insert(name.to_owned(), Entry { connector, actuator: Some(actuator) });
+        self.entries.insert(name.to_owned(), Entry { connector, actuator: Some(actuator), is_device: true });
     }
 
     /// Lets skills call only these tools of the connector `name`. An actuator's `stop` is always allowed.
@@ -55,6 +63,10 @@ impl Registry {
 
     pub(crate) fn has_actuator(&self) -> bool {
         self.entries.values().any(|entry| entry.actuator.is_some())
+    }
+
+    pub(crate) fn has_device(&self) -> bool {
+        self.entries.values().any(|entry| entry.is_device)
     }
 
     pub(crate) fn agents(&self) -> &[(String, Arc<dyn AgentConnector>)] {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use skillrt_contracts::run::UncertainEffect;
-use skillrt_safety::{Run, Scope};
+use skillrt_safety::{Run, Scope, StopReason};
 
 use crate::halt::Halt;
 use crate::op_log::OpLog;
@@ -18,6 +18,8 @@ pub(crate) struct Session<'a> {
     pub(crate) log: OpLog,
     pub(crate) uncertain: Vec<UncertainEffect>,
     pub(crate) armed: bool,
+    /// Whether the run may command a device, or has tried to.
+    pub(crate) reaches_device: bool,
     /// What set the deadline in force.
     pub(crate) bound: Option<Bound>,
     /// The kind of the innermost op that the cut found.
@@ -51,6 +53,7 @@ impl<'a> Session<'a> {
             log: OpLog::new(setup.limits.trace_ops),
             uncertain: Vec::new(),
             armed: false,
+            reaches_device: request.skill.authority.arm && setup.connectors.has_device(),
             bound: None,
             cut_op: None,
             overtaken: None,
@@ -70,6 +73,15 @@ impl<'a> Session<'a> {
             deadline: outer_deadline,
             bound: outer_bound,
         })
+    }
+
+    /// Stops all that the run has moving, its parents' motion too, and waits for the confirmations. Whatever goes on
+    /// from a failure must do this first (S15). A stop that is not confirmed cuts the run.
+    pub(crate) async fn stop_motion(&self, reason: StopReason) -> Result<(), Halt> {
+        if self.armed {
+            self.run.disarm_all(reason).await;
+        }
+        self.run.cut_by_now().map_or(Ok(()), |_| Err(Halt::Cut))
     }
 
     /// Passes on how an op that changes something ended. If the cut caught it under way, its effect is uncertain.

@@ -172,6 +172,11 @@ impl Run {
         self.stop_by(|machine| machine.disarm(self.slot, actuator.id(), reason)).await;
     }
 
+    /// Stops all that the run owns, at once, and waits for every outcome. The run may arm again afterwards.
+    pub async fn disarm_all(&self, reason: StopReason) {
+        self.stop_by(|machine| machine.disarm_all(self.slot, reason)).await;
+    }
+
     /// Stops the actuator whoever owns it, as a skill may ask, and waits for the outcome.
     pub async fn request_stop(&self, actuator: &Actuator) {
         self.stop_by(|machine| machine.request_stop(self.slot, actuator.id())).await;

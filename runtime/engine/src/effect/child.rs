@@ -4,7 +4,8 @@ use std::pin::Pin;
 
 use serde_json::{Map, json};
 use skillrt_contracts::run::{RunDetails, RunResult};
-use skillrt_lang::program::{Child, Effect, Value};
+use skillrt_lang::program::{Child, Effect, Slot, Value};
+use skillrt_safety::StopReason;
 
 use super::accept;
 use crate::frame::{Frame, Place};
@@ -22,6 +23,7 @@ impl Frame<'_, '_> {
         &'c mut self,
         effect: &'c Effect,
         child: &'c Child,
+        slot: Slot,
     ) -> Pin<Box<dyn Future<Output = Result<Value, Halt>> + Send + 'c>> {
         Box::pin(async move {
             let name = self.evaluator().text(&child.name)?;
@@ -50,7 +52,12 @@ impl Frame<'_, '_> {
                 }
                 self.nested_error.get_or_insert(error);
             }
-            accept(envelope(result), &name, self.session.setup.limits)
+            let own_error = result.errors.first().map(|error| error.message.clone());
+            let value = accept(envelope(result), &name, self.session.setup.limits)?;
+            if let Some(cause) = own_error.filter(|_| self.session.reaches_device) {
+                self.expect_read(slot, failure(&name, &cause));
+            }
+            Ok(value)
         })
     }
 
@@ -89,12 +96,16 @@ impl Frame<'_, '_> {
         })
     }
 
-    /// A child with a deadline, or with a timeout from its caller, stops what it armed when it returns.
+    /// A child with a deadline, or with a timeout from its caller, stops what it armed when it returns. So does one
+    /// that has failed, and has armed something since in an `else:` or a further target.
     async fn run_as_child(mut self, inputs: &Inputs, is_timed: bool) -> Result<Returned, Halt> {
         let bound = self.begin(inputs)?;
         let now = self.session.pace.read_clock();
         let outer = if bound.is_some() || is_timed { self.session.enter(now, bound) } else { None };
         let walked = self.run_targets().await;
+        if !self.errors.is_empty() {
+            self.session.stop_motion(StopReason::Error).await?;
+        }
         if let Some(outer) = outer {
             self.session.run.leave(outer.scope, self.ending(&walked)).await;
             if self.session.run.cut().is_some() {
@@ -110,8 +121,12 @@ impl Frame<'_, '_> {
     }
 }
 
+fn failure(name: &str, cause: &str) -> Failure {
+    Failure::new(OP_ERROR, format!("the skill `{name}` failed: {cause}"))
+}
+
 fn failed(name: &str, cause: &str) -> Halt {
-    Failure::new(OP_ERROR, format!("the skill `{name}` failed: {cause}")).failed()
+    failure(name, cause).failed()
 }
 
 /// What the parent binds: the child's result, with what it returns also at the top.

@@ -8,11 +8,11 @@ use async_trait::async_trait;
 use skillrt_contracts::connector::{self, ConnectorError, Gate};
 use skillrt_contracts::run::{UncertainEffect, class};
 use skillrt_lang::program::{Call, Effect, Value};
-use skillrt_safety::{Actuator, Refusal, Run, StopReason};
+use skillrt_safety::{Actuator, Refusal, Run};
 
 use super::call::Callee;
 use crate::frame::Frame;
-use crate::halt::{Failure, Halt, OP_ERROR, TIMEOUT};
+use crate::halt::{Failure, Halt, OP_ERROR};
 use crate::registry::Entry;
 
 /// One command's way to the wire. It remembers what became of the command, whatever the connector then says.
@@ -37,7 +37,8 @@ impl Gate for CommandGate<'_> {
 }
 
 impl<'a> Frame<'_, 'a> {
-    /// Sends a command. However it fails, its actuator is stopped before the skill hears of it (S2).
+    /// Sends a command. However it fails, its actuator is stopped before the skill hears of it (S2), even if the
+    /// wire took only a part of it.
     pub(super) async fn command(
         &mut self,
         effect: &Effect,
@@ -47,11 +48,7 @@ impl<'a> Frame<'_, 'a> {
     ) -> Result<Value, Halt> {
         let outcome = self.send(effect, call, entry, actuator).await;
         if let Err(halt) = &outcome {
-            let timed_out = halt.failure().is_none_or(|failure| failure.class == TIMEOUT);
-            self.session
-                .run
-                .disarm(actuator, if timed_out { StopReason::Timeout } else { StopReason::Error })
-                .await;
+            self.session.run.disarm_all(halt.stop_reason()).await;
         }
         outcome
     }
@@ -63,14 +60,7 @@ impl<'a> Frame<'_, 'a> {
         entry: &'a Entry,
         actuator: &'a Actuator,
     ) -> Result<Value, Halt> {
-        if !self.place.authority.arm {
-            let message = format!(
-                "`{}` would move a machine, which only a skill that the operator has approved may do",
-                call.label
-            );
-            let cure = "Store the skill, have the operator approve it, and run it by its name.";
-            return Err(Failure::new("UnapprovedMotionError", message).cure(cure).refused());
-        }
+        self.check_may_command(call)?;
         self.admit_call(effect, call, Callee::Tool(entry))?;
         let args = self.for_sink(effect, |sink| sink.arguments(&call.arguments))?;
         let window = self.window(&effect.timeout)?;
@@ -96,6 +86,37 @@ impl<'a> Frame<'_, 'a> {
             Some(refusal) => Err(refused(call, &refusal)),
             None => self.result(effect, call, entry.connector.as_ref(), answer?),
         }
+    }
+
+    /// Only an approved skill may command a device (S13).
+    fn check_may_command(&mut self, call: &Call) -> Result<(), Halt> {
+        self.session.reaches_device = true;
+        if self.place.authority.arm {
+            return Ok(());
+        }
+        let message = format!(
+            "`{}` would move a machine, which only a skill that the operator has approved may do",
+            call.label
+        );
+        let cure = "Store the skill, have the operator approve it, and run it by its name.";
+        Err(Failure::new("UnapprovedMotionError", message).cure(cure).refused())
+    }
+
+    /// The same check for a device that is no actuator. Any other call passes.
+    pub(super) async fn admit_device_call(&mut self, effect: &Effect, call: &Call) -> Result<(), Halt> {
+        let Callee::Tool(Entry { connector, actuator: None, is_device: true }) =
+            Callee::of(call, self.session.setup)
+        else {
+            return Ok(());
+        };
+        // Some devices say which tools are read-only. One that cannot be asked has none.
+        if !self.place.authority.arm && self.place.authority.effects && !connector.is_read_only(&call.tool) {
+            let opened = self.window(&effect.timeout)?.wait(&call.label, connector.open()).await;
+            if let Err(halt @ (Halt::Cut | Halt::Abandoned)) = opened {
+                return Err(halt);
+            }
+        }
+        if connector.is_read_only(&call.tool) { Ok(()) } else { self.check_may_command(call) }
     }
 
     /// `$ actuator.stop`

@@ -27,6 +27,9 @@ impl<'a> Frame<'_, 'a> {
     ) -> Result<Option<Slot>, Halt> {
         let slot = effect.binding.unwrap_or(target.output);
         let outcome = self.perform(effect, slot).await;
+        if let (Err(halt @ Halt::Failed(_)), Some(_)) = (&outcome, &effect.fallback) {
+            _ = self.session.stop_motion(halt.stop_reason()).await;
+        }
         // A failure and a cut often share a cause, and the cut must win.
         if let Some(failure) = outcome.as_ref().err().and_then(Halt::failure)
             && self.session.run.cut_by_now().is_some()
@@ -59,10 +62,13 @@ impl<'a> Frame<'_, 'a> {
         }
         // The rarer effects are boxed, to keep the future of every run small.
         Ok(Some(match &effect.kind {
-            EffectKind::Call(call) => self.call(effect, call).await?,
+            EffectKind::Call(call) => {
+                self.admit_device_call(effect, call).await?;
+                self.call(effect, call).await?
+            }
             _ if let Err(halt) = self.pass_gates(effect, effect.is_mutation) => return Err(halt),
             EffectKind::JsonParse(text) => self.json_parse(text)?,
-            EffectKind::Child(child) => self.child(effect, child).await?,
+            EffectKind::Child(child) => self.child(effect, child, slot).await?,
             EffectKind::Shell(shell) => Box::pin(self.shell(effect, shell)).await?,
             EffectKind::Notify(notify) => Box::pin(self.notify(effect, notify)).await?,
             EffectKind::FileRead { path, encoding } => {

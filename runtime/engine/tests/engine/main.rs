@@ -6,6 +6,7 @@
 mod agents;
 mod children;
 mod differences;
+mod failures;
 mod files;
 mod language;
 mod limits;

@@ -48,6 +48,8 @@ pub struct Program {
     pub targets: Vec<Target>,
     /// The text outside targets.
     pub template: Option<Template>,
+    /// The variables whose `errors` that text names.
+    pub template_reads_errors: Vec<Slot>,
     /// Where the output goes. Never empty.
     pub outputs: Vec<Output>,
     /// The variables of `# Returns:`.
@@ -116,4 +118,6 @@ pub struct Listed {
     pub body: String,
     /// For a `$` op, the name before the dot, or `primary`.
     pub connector: Option<String>,
+    /// The variables whose `errors` the op names, or an op in one of its blocks does.
+    pub reads_errors: Vec<Slot>,
 }

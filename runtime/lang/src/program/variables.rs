@@ -1,6 +1,8 @@
 //! The variables of one run of one skill.
 
+use std::borrow::Cow;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{EvalError, Program, Value, ValueLimits, literal};
 
@@ -18,6 +20,8 @@ pub struct Variables {
     values: Vec<Option<Value>>,
     /// The slots in the order in which they were first bound.
     bound: Vec<Slot>,
+    /// By slot: whether an expression has read the `errors` of the value.
+    errors_read: Vec<AtomicBool>,
     size: usize,
     pub(super) limits: ValueLimits,
 }
@@ -26,13 +30,28 @@ impl Variables {
     /// The variables of `program`, all unbound.
     pub fn new(program: &Program, limits: ValueLimits) -> Self {
         let count = program.names.len();
-        Self { values: vec![None; count], bound: Vec::with_capacity(count), size: 0, limits }
+        let errors_read = (0..count).map(|_| AtomicBool::new(false)).collect();
+        Self { values: vec![None; count], bound: Vec::with_capacity(count), errors_read, size: 0, limits }
     }
 
     /// The value in `slot`.
     #[inline]
     pub fn get(&self, slot: Slot) -> Option<&Value> {
         self.values[slot.0].as_ref()
+    }
+
+    /// What lies at `path` in the value in `slot`.
+    #[inline]
+    pub(super) fn read(&self, slot: Slot, path: &[String]) -> Option<Cow<'_, Value>> {
+        if names_errors(path) {
+            self.errors_read[slot.0].store(true, Ordering::Relaxed);
+        }
+        self.get(slot)?.descend(path)
+    }
+
+    /// Whether `${NAME.errors}` has been evaluated for `slot` since the last call.
+    pub fn take_errors_read(&mut self, slot: Slot) -> bool {
+        std::mem::take(self.errors_read[slot.0].get_mut())
     }
 
     /// The sum of the sizes of all the values.
@@ -110,4 +129,10 @@ impl Variables {
             self.unset(slot);
         }
     }
+}
+
+/// Whether `path` leads into the errors of a child's result.
+#[inline]
+pub(super) fn names_errors(path: &[String]) -> bool {
+    path.first().is_some_and(|field| field == "errors")
 }

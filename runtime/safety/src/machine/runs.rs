@@ -141,6 +141,11 @@ impl Machine {
         self.give_up(run, id, reason, self.now);
     }
 
+    /// Stops all that `run` owns. The run goes on.
+    pub(crate) fn disarm_all(&mut self, run: RunSlot, reason: StopReason) {
+        self.actuator_ids().for_each(|id| self.disarm(run, id, reason));
+    }
+
     /// Stops the actuator whatever its state, and cancels its owner if that is another run.
     pub(crate) fn request_stop(&mut self, run: RunSlot, id: ActuatorId) {
         if let Some(owner) = self.actuators[id.0].owner().filter(|owner| *owner != run) {

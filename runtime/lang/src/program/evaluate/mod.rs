@@ -139,7 +139,7 @@ impl<'a> Evaluator<'a> {
 
     /// The value of `reference` after its filters; `None` if it is missing and no `fallback` rescues it.
     fn lookup(&mut self, reference: &Reference) -> Result<Option<Cow<'a, Value>>, EvalError> {
-        let value = self.variables.get(reference.slot).and_then(|root| root.descend(&reference.path));
+        let value = self.variables.read(reference.slot, &reference.path);
         if reference.filters.is_empty() { Ok(value) } else { self.filter(reference, value) }
     }
 

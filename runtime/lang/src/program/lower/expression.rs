@@ -2,6 +2,7 @@
 
 use super::Lowering;
 use crate::program::expression::{Operand, Part, Reference, Sequence, Shape, Source, Test, orders};
+use crate::program::variables::names_errors;
 use crate::program::{Argument, Assigned, Items, Template, TimeLimit, Value, ValueLimits, literal};
 use crate::syntax::{self, Form, Json};
 
@@ -36,6 +37,7 @@ impl Lowering<'_> {
             }
             _ => (self.read(root), reference.path.as_slice()),
         };
+        self.errors_read.extend(names_errors(path).then_some(slot));
         let filters =
             reference.filters.iter().map(|filter| (filter.kind.clone(), self.optional(&filter.argument)));
         Reference { slot, path: path.to_vec(), filters: filters.collect(), name: reference.dotted().into() }

@@ -32,7 +32,11 @@ impl Program {
             secrets: header.secrets.iter().map(|name| name.value.clone()).collect(),
             inputs: lowering.inputs(header),
             targets: order.map(|(index, target)| lowering.target(index, target)).collect(),
-            template: lowering.optional(&skill.template),
+            template: {
+                lowering.errors_read.clear();
+                lowering.optional(&skill.template)
+            },
+            template_reads_errors: std::mem::take(&mut lowering.errors_read),
             outputs: header.outputs.iter().map(|output| lowering.output(output)).collect(),
             returns: header.returns.iter().map(|name| lowering.read(&name.value)).collect(),
             listing: lowering.listing,
@@ -54,6 +58,8 @@ struct Lowering<'a> {
     autonomous: bool,
     names: IndexSet<String>,
     slots_read: HashSet<Slot>,
+    /// The variable of each `${NAME.errors}` so far.
+    errors_read: Vec<Slot>,
     listing: Vec<Listed>,
     /// The index of the target being lowered.
     target: usize,
@@ -108,12 +114,20 @@ impl Lowering<'_> {
 
     fn op(&mut self, op: &syntax::Op) -> Op {
         self.secrets.clear();
+        let read_before = self.errors_read.len();
         let (kind, action) = (op.kind.name(), self.action(op));
+        let reads_errors = self.errors_read[read_before..].to_vec();
         let connector = match &op.kind {
             OpKind::Call(syntax::Call { connector: Some(name), .. }) => Some(name.value.clone()),
             _ => (kind == "$").then(|| "primary".to_owned()),
         };
-        self.listing.push(Listed { kind, target: self.target, body: op.body.clone(), connector });
+        self.listing.push(Listed {
+            kind,
+            target: self.target,
+            body: op.body.clone(),
+            connector,
+            reads_errors,
+        });
         Op { id: self.listing.len() - 1, action }
     }
 
