@@ -101,6 +101,8 @@ impl From<EvalError> for Halt {
             EvalError::TooLarge(_) => {
                 failure(LIMIT_EXCEEDED).cure("Handle less at once, or raise `maxValueBytes`.")
             }
+            EvalError::OutOfMemory(_) => failure(LIMIT_EXCEEDED)
+                .cure("Run it again when fewer large runs are under way, or raise `maxTotalRunBytes`."),
             EvalError::TooDeep(_) => {
                 failure(LIMIT_EXCEEDED).cure("Flatten the data, or raise `maxNestingDepth`.")
             }

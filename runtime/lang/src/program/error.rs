@@ -18,6 +18,9 @@ pub enum EvalError {
     /// A value would be nested deeper than this.
     #[error("a value is nested deeper than the limit of {0} levels")]
     TooDeep(usize),
+    /// The [`Meter`](super::Meter) has no memory to spare: all runs together may take this many bytes.
+    #[error("all runs together have reached the limit of {0} bytes, which is maxTotalRunBytes")]
+    OutOfMemory(usize),
     /// The [`Meter`](super::Meter) called the work off.
     #[error("the run was cut")]
     Interrupted,

@@ -11,6 +11,12 @@ use super::EvalError;
 /// What each element or field adds to the size of its container, so that small items cannot fill memory.
 pub(super) const ITEM_BYTES: usize = 16;
 
+/// What the allocator takes for a text, a list, an object and a field, beyond what [`Value::size`] counts.
+const TEXT_OVERHEAD: usize = 72;
+const LIST_OVERHEAD: usize = 80;
+const OBJECT_OVERHEAD: usize = 272;
+const FIELD_OVERHEAD: usize = 80;
+
 const PREVIEW_PREFIX: &str = "[mechanical:";
 
 /// How large one value may be.
@@ -77,16 +83,18 @@ pub enum Value {
 pub struct Measured<T> {
     pub(super) items: T,
     size: usize,
+    overhead: usize,
     depth: usize,
 }
 
 impl<T> Measured<T> {
-    fn empty(items: T) -> Self {
-        Self { items, size: 0, depth: 1 }
+    fn empty(items: T, overhead: usize) -> Self {
+        Self { items, size: 0, overhead, depth: 1 }
     }
 
     fn count(&mut self, key: &str, item: &Value) {
         self.size += ITEM_BYTES + key.len() + item.size();
+        self.overhead += item.overhead() + if matches!(item, Value::Text(_)) { TEXT_OVERHEAD } else { 0 };
         self.depth = self.depth.max(item.depth() + 1);
     }
 }
@@ -101,9 +109,11 @@ impl Measured<Vec<Value>> {
 impl Value {
     /// A list of `items`.
     pub fn list(items: impl IntoIterator<Item = Self>) -> Self {
-        let items = items.into_iter();
-        let mut list = Measured::empty(Vec::with_capacity(items.size_hint().0));
-        items.for_each(|item| list.push(item));
+        let mut items: Vec<_> = items.into_iter().collect();
+        items.shrink_to_fit();
+        let mut list = Measured::empty(Vec::new(), LIST_OVERHEAD);
+        items.iter().for_each(|item| list.count("", item));
+        list.items = items;
         Self::List(Arc::new(list))
     }
 
@@ -113,7 +123,7 @@ impl Value {
         if fields.keys().any(|key| index(key).is_some()) {
             fields.sort_by_cached_key(|key, _| index(key).unwrap_or(u32::MAX));
         }
-        let mut object = Measured::empty(IndexMap::new());
+        let mut object = Measured::empty(IndexMap::new(), OBJECT_OVERHEAD + fields.len() * FIELD_OVERHEAD);
         fields.iter().for_each(|(key, item)| object.count(key, item));
         object.items = fields;
         Self::Object(Arc::new(object))
@@ -127,6 +137,16 @@ impl Value {
             Self::Text(text) | Self::Placeholder(text) => text.len(),
             Self::List(list) => list.size,
             Self::Object(object) => object.size,
+        }
+    }
+
+    /// About how much memory a list or an object takes beyond its [size](Self::size). For small items that is most of it.
+    #[inline]
+    pub fn overhead(&self) -> usize {
+        match self {
+            Self::List(list) => list.overhead,
+            Self::Object(object) => object.overhead,
+            _ => 0,
         }
     }
 

@@ -23,6 +23,7 @@ pub struct Variables {
     /// By slot: whether an expression has read the `errors` of the value.
     errors_read: Vec<AtomicBool>,
     size: usize,
+    overhead: usize,
     pub(super) limits: ValueLimits,
 }
 
@@ -31,7 +32,8 @@ impl Variables {
     pub fn new(program: &Program, limits: ValueLimits) -> Self {
         let count = program.names.len();
         let errors_read = (0..count).map(|_| AtomicBool::new(false)).collect();
-        Self { values: vec![None; count], bound: Vec::with_capacity(count), errors_read, size: 0, limits }
+        let (values, bound) = (vec![None; count], Vec::with_capacity(count));
+        Self { values, bound, errors_read, size: 0, overhead: 0, limits }
     }
 
     /// The value in `slot`.
@@ -60,13 +62,20 @@ impl Variables {
         self.size
     }
 
+    /// The sum of their [overheads](Value::overhead).
+    #[inline]
+    pub fn overhead(&self) -> usize {
+        self.overhead
+    }
+
     /// Binds `slot`.
     #[inline(always)]
     pub fn set(&mut self, slot: Slot, value: Value) -> Result<(), EvalError> {
         self.limits.check(&value)?;
         self.size += value.size();
+        self.overhead += value.overhead();
         match self.values[slot.0].replace(value) {
-            Some(old) => self.size -= old.size(),
+            Some(old) => self.forget(&old),
             None => self.bound.push(slot),
         }
         Ok(())
@@ -94,7 +103,7 @@ impl Variables {
     /// Adds `item` to the list or the text in `slot`, in place. Returns `false` if `slot` holds neither.
     pub fn append(&mut self, slot: Slot, item: Value) -> Result<bool, EvalError> {
         let Some(value) = &mut self.values[slot.0] else { return Ok(false) };
-        let before = value.size();
+        let (before, overhead_before) = (value.size(), value.overhead());
         match value {
             Value::Text(text) => {
                 let item = item.text();
@@ -108,12 +117,21 @@ impl Variables {
             _ => return Ok(false),
         }
         self.size += value.size() - before;
+        self.overhead += value.overhead() - overhead_before;
         Ok(true)
     }
 
     /// Unbinds `slot`.
     pub fn unset(&mut self, slot: Slot) {
-        self.size -= self.values[slot.0].take().map_or(0, |old| old.size());
+        if let Some(old) = self.values[slot.0].take() {
+            self.forget(&old);
+        }
+    }
+
+    #[inline]
+    fn forget(&mut self, old: &Value) {
+        self.size -= old.size();
+        self.overhead -= old.overhead();
     }
 
     /// Notes which variables are bound now.

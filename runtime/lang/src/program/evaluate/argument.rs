@@ -77,6 +77,7 @@ impl Evaluator<'_> {
         self.meter.spend(value.size())?;
         match value.as_ref() {
             Value::Text(text) | Value::Placeholder(text) => {
+                self.meter.before_parsing(text)?;
                 literal::bare_argument(text, self.variables.limits)
             }
             _ => Ok(value.into_owned()),
@@ -101,6 +102,7 @@ impl Evaluator<'_> {
                 intact &= json::is_json(&format!("[{}]", &text[start..]));
             }
         }
+        self.meter.before_parsing(&text)?;
         Ok((text, intact))
     }
 

@@ -15,6 +15,11 @@ use crate::syntax::FilterKind;
 pub trait Meter {
     /// Counts `bytes` of work. An error ends the evaluation.
     fn spend(&mut self, bytes: usize) -> Result<(), EvalError>;
+
+    /// Is told of text that may be about to become a list or an object, which can take far more memory.
+    fn before_parsing(&mut self, _text: &str) -> Result<(), EvalError> {
+        Ok(())
+    }
 }
 
 /// Computes with a run's variables. What a variable holds is never read as a reference or a secret marker.
@@ -95,12 +100,19 @@ impl<'a> Evaluator<'a> {
             Source::Text(template) => self.text(template)?,
             Source::Json(template) => self.json_text(template)?.0,
         };
-        if as_text { Ok(text.into()) } else { Value::from_literal(&text, self.variables.limits) }
+        if as_text {
+            return Ok(text.into());
+        }
+        self.meter.before_parsing(&text)?;
+        Value::from_literal(&text, self.variables.limits)
     }
 
     fn list_in(&mut self, value: &Value) -> Result<Option<Value>, EvalError> {
         if value.as_list().is_none() {
             self.meter.spend(value.size())?;
+        }
+        if let Value::Text(text) = value {
+            self.meter.before_parsing(text)?;
         }
         json::list_in(value, self.variables.limits)
     }
@@ -156,6 +168,11 @@ impl<'a> Evaluator<'a> {
                     value = Some(Cow::Owned(argument.unwrap_or_default().into()));
                 }
             } else if let Some(input) = &value {
+                if let (FilterKind::Length | FilterKind::Contains | FilterKind::Pluck, Value::Text(text)) =
+                    (kind, &**input)
+                {
+                    self.meter.before_parsing(text)?;
+                }
                 let output = filter::apply(kind, input, argument.as_deref(), self.variables.limits)?;
                 self.variables.limits.check(&output)?;
                 value = Some(Cow::Owned(output));
