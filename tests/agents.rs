@@ -172,3 +172,38 @@ fn discovery_shows_the_shape_of_a_result_and_not_its_value() {
     let help = daemon.tool("help", json!({ "topic": "connectors" })).unwrap();
     assert!(help["content"].as_str().unwrap().contains("`position` (read-only)"));
 }
+
+#[test]
+fn s13_a_device_that_needs_no_stop_is_commanded_only_by_an_approved_skill() {
+    const RELEASE: &str =
+        "# Autonomous: true\n\nrun:\n    $ grip.label text=open -> A (fallback: x)\n\ndefault: run\n";
+    let gripper = Device::motor();
+    let mut entry = gripper.entry();
+    let config = entry["config"].as_object_mut().unwrap();
+    config.retain(|key, _| key != "onAbort" && key != "stopBudgetMs");
+    config.insert("effectBoundary".into(), json!("call-bounded"));
+    let home = Home::wired(&json!({ "grip": entry }));
+    let daemon = home.serve();
+    let refusal = |arguments| execute(&daemon, arguments)["errors"][0]["class"].clone();
+
+    assert_eq!(refusal(json!({ "source": RELEASE })), "UnapprovedMotionError");
+    let source = format!("# Skill: release\n# Status: Approved\n{RELEASE}");
+    let written = daemon.tool("skill_write", json!({ "name": "release", "source": source })).unwrap();
+    assert_eq!(written["status"], "Draft");
+    daemon.tool("skill_status", json!({ "name": "release", "new_state": "Approved" })).unwrap_err();
+    assert_eq!(refusal(json!({ "name": "release" })), "ApprovalRejectedError");
+    assert_eq!(home.execute("release").json()["errors"][0]["class"], "ApprovalRejectedError");
+    assert_eq!(refusal(json!({ "source": "run:\n    $ grip.position\n\ndefault: run\n" })), Value::Null);
+
+    home.run(&["approve", "release"]).exited(0).says(&["Can move", "grip.label text=open"]);
+    let parent = "run:\n    execute_skill(name=\"release\")\n\ndefault: run\n";
+    assert_eq!(refusal(json!({ "source": parent })), "OpError");
+    home.run(&["pause"]).exited(0);
+    assert_eq!(refusal(json!({ "name": "release" })), "RunRejected");
+    gripper.assert_received(&["POS?"]);
+
+    home.run(&["resume"]).exited(0);
+    home.run(&["estop"]).exited(0);
+    assert_eq!(refusal(json!({ "name": "release" })), Value::Null);
+    gripper.assert_received(&["POS?", "SAY open"]);
+}

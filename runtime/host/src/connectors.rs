@@ -32,6 +32,7 @@ pub struct Wired {
     pub link: Link,
     /// Its place among [`Wiring::entries`].
     pub(crate) index: usize,
+    pub(crate) is_device: bool,
 }
 
 /// Starts every entry, or with `ports` unset every one that is no device. Links open in the background.
@@ -49,8 +50,18 @@ pub(crate) fn start(
             if role == Role::Daemon { entry.start(context) } else { entry.start_without_hold(context) };
         if let Some(Started { connector, actuator, link }) = wiring.unless_skipped(started)? {
             let (name, allowed_tools) = (entry.name().to_owned(), entry.allowed_tools().map(<[_]>::to_vec));
-            let (class, motion) = (entry.class(), entry.motion().copied());
-            wired.push(Wired { name, class, allowed_tools, motion, connector, actuator, link, index });
+            let (class, motion, is_device) = (entry.class(), entry.motion().copied(), entry.is_device());
+            wired.push(Wired {
+                name,
+                class,
+                allowed_tools,
+                motion,
+                connector,
+                actuator,
+                link,
+                index,
+                is_device,
+            });
         }
     }
     Ok(wired)
@@ -63,12 +74,15 @@ pub(crate) struct Needs {
     /// The actuators among them that its source is seen to command.
     commanded: Vec<usize>,
     pub can_arm: bool,
+    /// Whether it can arm, or can command a device that needs no stop. Only an approved skill may (S13).
+    pub commands_device: bool,
 }
 
 impl Host {
     pub(crate) fn needs_of(&self, skill: &Arc<CompiledSkill>) -> Needs {
         let reach = self.catalog().reach_of(skill);
         let (mut links, mut commanded, mut can_arm) = (Vec::new(), Vec::new(), false);
+        let mut commands_device = reach.is_open && self.wiring().can_command_devices();
         for wired in self.connectors() {
             let calls = || reach.calls.iter().filter(|call| self.wiring().serving(call) == Some(wired.index));
             if calls().any(|call| wired.is_armed_by(&call.tool)) {
@@ -78,8 +92,12 @@ impl Host {
                 links.push(wired.index);
             }
             can_arm |= reach.is_open && wired.actuator.is_some();
+            commands_device |= wired.is_device
+                && wired.actuator.is_none()
+                && calls().any(|call| !wired.connector.is_read_only(&call.tool));
         }
-        Needs { links: links.into(), can_arm: can_arm || !commanded.is_empty(), commanded }
+        can_arm |= !commanded.is_empty();
+        Needs { links: links.into(), commanded, can_arm, commands_device: commands_device || can_arm }
     }
 
     /// Opens the links that a run needs, before its clock starts.

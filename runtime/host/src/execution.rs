@@ -103,9 +103,10 @@ fn registry(setup: &Setup, wired: &[Wired], context: &Context) -> Result<Registr
         DataConnector::NAMES.into_iter().for_each(|name| registry.add(name, data.clone()));
     }
     add_services(&mut registry, setup, context)?;
-    for Wired { name, connector, actuator, allowed_tools, .. } in wired {
+    for Wired { name, connector, actuator, allowed_tools, is_device, .. } in wired {
         match actuator {
             Some(actuator) => registry.add_actuator(name, Arc::clone(connector), actuator.clone()),
+            None if *is_device => registry.add_device(name, Arc::clone(connector)),
             None => registry.add(name, Arc::clone(connector)),
         }
         allowed_tools.iter().for_each(|tools| registry.allow_only(name, tools));
@@ -180,9 +181,9 @@ pub(crate) async fn run(
         _ => None,
     };
     let is_agents_own = agent.is_some() && job.skill.stored().is_none() && host.limits_agents();
-    // A run that was not seen to arm has no journal entry, and has passed no check that one that arms must pass. It
-    // stays harmless even if a child of it is edited meanwhile.
-    let skill = cleared(&job.skill, !is_agents_own && (job.needs.can_arm || job.mechanical))?;
+    // A run that was not seen to command a device has passed no check that such a run must pass. It stays harmless
+    // even if a child of it is edited meanwhile.
+    let skill = cleared(&job.skill, !is_agents_own && (job.needs.commands_device || job.mechanical))?;
     let priority = skill.program.priority.into();
     let request = RunRequest {
         inputs: job.inputs.clone(),

@@ -42,7 +42,7 @@ impl Setup {
 
     /// Whether the limits on agents apply (S13).
     pub fn limits_agents(&self) -> bool {
-        self.wiring.has_actuators() && !self.settings.policy.trust_agents
+        self.wiring.can_command_devices() && !self.settings.policy.trust_agents
     }
 
     /// The way to change skills.

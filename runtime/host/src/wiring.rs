@@ -131,6 +131,13 @@ impl Wiring {
         self.entries.iter().any(|entry| entry.motion().is_some())
     }
 
+    /// Whether a skill can act on a machine here: through an actuator, or a device that needs no stop.
+    pub fn can_command_devices(&self) -> bool {
+        let has_command =
+            |entry: &Entry| entry.tools().is_none_or(|tools| tools.iter().any(|tool| !tool.read_only));
+        self.has_actuators() || self.entries.iter().any(|entry| entry.is_device() && has_command(entry))
+    }
+
     /// Where skills are kept.
     pub fn skill_store(&self) -> &Arc<dyn SkillStore> {
         &self.skill_store

@@ -63,7 +63,7 @@ pub(crate) fn run(Args { name, dry_run, reviewed }: Args, context: &Context) -> 
 /// Outside secured mode a robot needs no key, yet its operator must be able to approve what agents may only draft.
 fn signer(setup: &Setup) -> Result<Option<Signer>, Failure> {
     match setup.settings.key_files().signer() {
-        Err(KeyError::Missing(_)) if !setup.settings.policy.secured && setup.wiring.has_actuators() => {
+        Err(KeyError::Missing(_)) if !setup.settings.policy.secured && setup.wiring.can_command_devices() => {
             Ok(None)
         }
         signer => Ok(Some(signer?)),

@@ -80,8 +80,9 @@ impl Job {
             job.needs = Needs::default();
         }
         // As in the reference, an operator may try a stored draft, but not one that moves a machine.
-        let is_trial =
-            execute.caller == Caller::Operator && !host.settings().policy.secured && !job.needs.can_arm;
+        let is_trial = execute.caller == Caller::Operator
+            && !host.settings().policy.secured
+            && !job.needs.commands_device;
         if !is_trial {
             job.skill.check_approved()?;
         }
@@ -145,7 +146,7 @@ impl Job {
         match self.origin {
             Origin::Trigger => true,
             Origin::Direct(Caller::Operator) => false,
-            Origin::Direct(Caller::Agent(_)) | Origin::Supervisor => self.needs.can_arm,
+            Origin::Direct(Caller::Agent(_)) | Origin::Supervisor => self.needs.commands_device,
         }
     }
 

@@ -26,8 +26,10 @@ pub(super) async fn live(
     verdict: Verdict,
     ended: oneshot::Sender<Arc<Finished>>,
 ) {
-    let entry =
-        host.journal().filter(|_| job.needs.can_arm).map(|journal| journal.entry(recovery::note_of(&job)));
+    let entry = host
+        .journal()
+        .filter(|_| job.needs.commands_device)
+        .map(|journal| journal.entry(recovery::note_of(&job)));
     let ran = async {
         job.skill.program()?;
         if job.needs.can_arm && entry.is_none() {

@@ -57,7 +57,7 @@ fn policy(setup: &Setup) -> Vec<Finding> {
         );
         Finding::warning("shell", message, "list only programs that can neither write files nor reach a device")
     });
-    let agents = (policy.trust_agents && setup.wiring.has_actuators()).then(|| {
+    let agents = (policy.trust_agents && setup.wiring.can_command_devices()).then(|| {
         let message = "trustAgents is on, so an agent can move the machine and approve its own skills";
         Finding::warning("agents", message, "turn it off, unless this is a bench with nothing to hurt")
     });

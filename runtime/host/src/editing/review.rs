@@ -16,7 +16,7 @@ use crate::Setup;
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Review {
-    /// Each op that commands an actuator, or may.
+    /// Each op that commands an actuator or another device, or may.
     pub commands: Vec<Command>,
     /// Whether it picks a child while it runs, and so can do whatever any approved skill can.
     pub runs_any_skill: bool,
@@ -42,11 +42,11 @@ pub struct Review {
     pub secrets: BTreeSet<String>,
 }
 
-/// One op that commands an actuator.
+/// One op that commands an actuator or another device.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Command {
-    /// The actuator.
+    /// The device.
     pub connector: String,
     /// The tool and its arguments, as written.
     pub op: String,
@@ -131,7 +131,7 @@ impl Review {
         let named = |name: &str| entries.iter().find(|entry| entry.name() == name);
         let entry =
             named(call.connector_name()).or_else(|| named("primary").filter(|_| call.connector.is_none()));
-        let Some((entry, motion)) = entry.and_then(|entry| Some((entry, entry.motion()?))) else {
+        let Some(entry) = entry.filter(|entry| entry.is_device() || entry.motion().is_some()) else {
             let is_sleep = entry.is_none() && call.connector_name() == "clock";
             self.services.extend((!is_sleep).then(|| call.connector_name().to_owned()));
             return;
@@ -142,8 +142,13 @@ impl Review {
             // Only the device knows its tools, but a bridge refuses a command that is given an `until=`.
             None => entry.announces_tools() && call.poll.is_some(),
         };
-        if tool != "stop" && !only_reads {
-            let (connector, hold_ms) = (entry.name().to_owned(), milliseconds(motion.hold));
+        if only_reads && entry.motion().is_none() {
+            self.services.insert(entry.name().to_owned());
+        }
+        let is_stop = tool == "stop" && entry.motion().is_some();
+        if !is_stop && !only_reads {
+            let hold_ms = entry.motion().map_or(0.0, |motion| milliseconds(motion.hold));
+            let connector = entry.name().to_owned();
             self.commands.push(Command {
                 connector,
                 op: op.to_owned(),

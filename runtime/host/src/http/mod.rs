@@ -79,7 +79,7 @@ impl Front {
         if let Some(&address) = addresses.iter().find(|address| !address.ip().is_loopback())
             && let Some(token) = access::missing_token(&settings.http)
         {
-            if host.wiring().has_actuators() {
+            if host.wiring().can_command_devices() {
                 return Err(FrontError::Unguarded { address, token });
             }
             tracing::warn!("anybody who can reach {address} can run skills; set {token}");

@@ -178,7 +178,7 @@ fn describe(host: &Host, skill_name: &str) -> Result<(Value, BTreeSet<(String, S
         "approval": approval,
         "versions": versions,
     });
-    if host.wiring().has_actuators() {
+    if host.wiring().can_command_devices() {
         described["motion"] = json!(host.setup().review(&stored));
     }
     let calls = surface.calls.iter().filter_map(|call| Some((call.connector.as_ref()?, &call.tool)));
