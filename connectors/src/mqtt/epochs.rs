@@ -4,7 +4,6 @@
 //! and its will, which is fixed as it connects, has the block's last number, and so outranks all its commands.
 //! Blocks follow the clock, and a file keeps them rising on a board whose clock restarts in 1970.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -69,13 +68,7 @@ impl Epochs {
 }
 
 fn replace(file: &Path, stored: &Stored) -> std::io::Result<()> {
-    let folder = file.parent().expect("the file is inside the home");
-    std::fs::create_dir_all(folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.write_all(&serde_json::to_vec(stored)?)?;
-    draft.as_file().sync_all()?;
-    draft.persist(file)?;
-    std::fs::File::open(folder)?.sync_all()
+    skillrt_files::replace(file, &serde_json::to_vec(stored)?)
 }
 
 #[cfg(test)]

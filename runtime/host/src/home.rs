@@ -1,8 +1,6 @@
 //! Where things live under the home directory.
 
-use std::fs::DirBuilder;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use skillrt_safety::Latch;
@@ -74,6 +72,6 @@ impl Home {
     /// Makes the state directory, closed to all but the user and the group, unless it exists.
     pub fn make_state_dir(&self) -> io::Result<()> {
         std::fs::create_dir_all(&self.root)?;
-        DirBuilder::new().recursive(true).mode(0o770).create(self.state_dir())
+        skillrt_files::create_group_folder(&self.state_dir())
     }
 }

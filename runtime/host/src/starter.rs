@@ -1,6 +1,6 @@
 //! The starter home that `init` writes.
 
-use std::fs::{self, OpenOptions};
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -76,6 +76,8 @@ pub enum InstallError {
 /// drives a connector named `base`, which might be a real one.
 pub fn install(settings: Settings) -> Result<Installed, InstallError> {
     let root = settings.home.root().to_owned();
+    // The home itself is as private as its maker's umask. All that is in it then takes after it.
+    fs::create_dir_all(&root).map_err(|error| unwritable(&root, error))?;
     let has_robot = !settings.paths.connectors_named
         && fs::read_to_string(&settings.paths.connectors).map_or_else(
             |_| !settings.paths.connectors.exists(),
@@ -127,17 +129,13 @@ impl Installed {
 
 /// Writes the file unless it exists, and says whether it did.
 fn create(path: &Path, text: &str) -> Result<bool, ConfigError> {
-    let write = || {
-        path.parent().map(fs::create_dir_all).transpose()?;
-        OpenOptions::new().write(true).create_new(true).open(path)?.write_all(text.as_bytes())
-    };
-    match write() {
+    match skillrt_files::create_new(path).and_then(|mut file| file.write_all(text.as_bytes())) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists && path.is_file() => Ok(false),
-        Err(error) => Err(ConfigError::new(
-            path.display(),
-            error,
-            "set SKILLSCRIPT_HOME to a folder that you can write",
-        )),
+        Err(error) => Err(unwritable(path, error)),
         Ok(()) => Ok(true),
     }
+}
+
+fn unwritable(path: &Path, error: io::Error) -> ConfigError {
+    ConfigError::new(path.display(), error, "set SKILLSCRIPT_HOME to a folder that you can write")
 }

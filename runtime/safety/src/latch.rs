@@ -13,7 +13,7 @@ pub struct Latch {
 }
 
 impl Latch {
-    /// Names the file. Its folder must exist before [`Latch::engage`].
+    /// Names the file.
     pub fn new(path: PathBuf) -> Self {
         Self { path }
     }
@@ -25,7 +25,10 @@ impl Latch {
 
     /// Latches, durably.
     pub fn engage(&self) -> io::Result<()> {
-        let mut file = File::create(&self.path)?;
+        let mut file = match skillrt_files::create_new(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return self.sync_folder(),
+            file => file?,
+        };
         // The text is for whoever finds the file. On a full disk the empty file latches just as well.
         _ = file.write_all(b"skillrt latch, version 1. It holds for as long as this file exists.\n");
         self.sync_folder()

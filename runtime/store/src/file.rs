@@ -1,32 +1,12 @@
-//! Files that survive a power cut, and are read within a limit.
+//! Reading files within a limit, and setting damaged ones aside.
 
 use std::fmt::Display;
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use skillrt_contracts::store::StoreError;
-
-/// Replaces the file at `path`, so that after a power cut it holds either the old bytes or the new.
-///
-/// Missing folders are made. An existing file keeps its permissions, and a symbolic link is followed.
-pub fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
-    fs::create_dir_all(folder)?;
-    let mut draft =
-        tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-    if let Ok(old) = fs::metadata(&path) {
-        draft.as_file().set_permissions(old.permissions())?;
-        // Under `sudo`, this leaves the file to the daemon's user. Anyone else may not give a file away.
-        let _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
-    }
-    draft.write_all(bytes)?;
-    draft.as_file().sync_all()?;
-    draft.persist(&path)?;
-    File::open(folder)?.sync_all()
-}
+pub use skillrt_files::replace as write_atomically;
 
 /// Reads a text file of at most `limit` bytes, which is the value of `setting`.
 pub fn read_text(path: &Path, limit: usize, setting: &str) -> Result<String, StoreError> {
@@ -62,25 +42,5 @@ pub(crate) fn if_present<T>(path: &Path, outcome: io::Result<T>) -> Result<Optio
         Ok(value) => Ok(Some(value)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(fault(path, error)),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_replaced_file_keeps_its_permissions_and_the_link_to_it() {
-        let folder = tempfile::tempdir().unwrap();
-        let (file, link) = (folder.path().join("file"), folder.path().join("link"));
-        write_atomically(&file, b"old").unwrap();
-        fs::set_permissions(&file, Permissions::from_mode(0o640)).unwrap();
-        std::os::unix::fs::symlink(&file, &link).unwrap();
-
-        write_atomically(&link, b"new").unwrap();
-
-        assert_eq!(fs::read(&file).unwrap(), b"new");
-        assert_eq!(fs::metadata(&file).unwrap().mode() & 0o777, 0o640);
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
     }
 }

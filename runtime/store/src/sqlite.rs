@@ -2,12 +2,13 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use rusqlite::types::Type;
-use rusqlite::{Connection, ErrorCode, Row, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Row, TransactionBehavior};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use skillrt_contracts::store::StoreError;
@@ -22,13 +23,15 @@ const SETTINGS: &str = "
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA journal_size_limit = 4194304;
-    PRAGMA cache_size = -256;";
+    PRAGMA cache_size = -256;
+    SELECT 1 FROM sqlite_schema LIMIT 0;";
 const OPEN_PATIENCE: Duration = Duration::from_secs(5);
 const OPEN_PAUSE: Duration = Duration::from_millis(25);
 
-/// Opens or creates the database at `path`. Its folder must exist.
+/// Opens the database at `path`, which [`create`] has made.
 pub(crate) fn connect(path: &Path) -> rusqlite::Result<Connection> {
-    let mut connection = Connection::open(path)?;
+    let mut connection =
+        Connection::open_with_flags(path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_CREATE)?;
     connection.set_transaction_behavior(TransactionBehavior::Immediate);
     // When two processes switch a new file to WAL at once, SQLite fails one of them without waiting.
     let give_up = Instant::now() + OPEN_PATIENCE;
@@ -39,13 +42,27 @@ pub(crate) fn connect(path: &Path) -> rusqlite::Result<Connection> {
             {
                 std::thread::sleep(OPEN_PAUSE);
             }
-            outcome => return outcome.map(|()| connection),
+            outcome => break outcome?,
         }
+    }
+    // SQLite gives these the database's permissions, but an ordinary user's own group.
+    for suffix in ["-wal", "-shm"] {
+        let _ = skillrt_files::adopt(&beside(path, suffix), None);
+    }
+    Ok(connection)
+}
+
+/// Makes an empty file for a database that has none, so that it has the home's owner and access.
+pub(crate) fn create(path: &Path) -> Result<(), StoreError> {
+    match skillrt_files::resolve(path).and_then(|path| skillrt_files::create_new(&path)) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(fault(path, error)),
+        _ => Ok(()),
     }
 }
 
-pub(crate) fn create_folder_of(path: &Path) -> Result<(), StoreError> {
-    path.parent().map_or(Ok(()), |folder| fs::create_dir_all(folder).map_err(|error| fault(folder, error)))
+/// One of the files that SQLite keeps beside a database.
+fn beside(path: &Path, suffix: &str) -> PathBuf {
+    OsString::from_iter([path.as_os_str(), suffix.as_ref()]).into()
 }
 
 pub(crate) fn is_damage(error: &rusqlite::Error) -> bool {
@@ -59,9 +76,8 @@ pub(crate) fn retire(path: &Path, damage: &rusqlite::Error) -> StoreError {
         Err(error) => return fault(path, format_args!("{damage}, and it cannot be moved aside: {error}")),
     };
     for suffix in ["-wal", "-shm", "-journal"] {
-        let beside = |path: &Path| OsString::from_iter([path.as_os_str(), suffix.as_ref()]);
         // Most of the time there is no such file.
-        let _ = fs::rename(beside(path), beside(&kept));
+        let _ = fs::rename(beside(path, suffix), beside(&kept, suffix));
     }
     fault(path, format_args!("{damage}. It is kept as {}, and an empty one takes its place", kept.display()))
 }
@@ -93,7 +109,7 @@ impl LazyDatabase {
     }
 
     fn open(&self) -> Result<Connection, StoreError> {
-        create_folder_of(&self.path)?;
+        create(&self.path)?;
         let opened = connect(&self.path).and_then(|db| db.execute_batch(self.schema).map(|()| db));
         opened.map_err(
             |error| if is_damage(&error) { retire(&self.path, &error) } else { fault(&self.path, error) },

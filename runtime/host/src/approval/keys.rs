@@ -120,11 +120,5 @@ fn create_private(path: &Path) -> io::Result<()> {
     let mut key = KeypairBytes { secret_key: [0; 32], public_key: None };
     getrandom::fill(&mut key.secret_key).map_err(|error| io::Error::other(error.to_string()))?;
     let pem = key.to_pkcs8_pem(LineEnding::LF).map_err(|error| io::Error::other(error.to_string()))?;
-    let path = std::path::absolute(path)?;
-    let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
-    fs::create_dir_all(folder)?;
-    // A temporary file is readable by its owner alone, from its first moment.
-    let draft = tempfile::NamedTempFile::new_in(folder)?;
-    fs::write(&draft, pem.as_bytes())?;
-    draft.persist_noclobber(&path)?.sync_all()
+    skillrt_files::create_private(path, pem.as_bytes())
 }

@@ -1,13 +1,14 @@
-//! The journal's copy on disk, written off every run's path.
+//! The journal's copy on disk, and the thread that looks after both files, off every run's path.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::{Inner, format, lock};
+use super::live::Location;
+use super::{Inner, Table, format, lock};
 
 pub(super) const COPY: &str = "journal";
 /// The least pause between copies, which spares an SD card. A power cut can lose this much.
@@ -25,17 +26,19 @@ pub(super) fn keep_damaged(state: &Path, bytes: &[u8]) -> PathBuf {
     let mut names = (1..).map(|number| state.join(format!("{COPY}.damaged-{number}")));
     let path = names.find(|path| !path.exists()).expect("the names never end");
     // The runtime must come up even where the evidence cannot be saved.
-    _ = fs::write(&path, bytes);
+    _ = skillrt_files::replace(&path, bytes);
     path
 }
 
 /// Writes the first copy, which marks the runtime as running before anything can arm, and starts the thread
 /// that keeps it up to date until the journal is closed.
-pub(super) fn start(journal: Arc<Inner>, state: PathBuf) -> io::Result<JoinHandle<()>> {
-    let mut copier = Copier { journal, state, on_disk: Vec::new() };
+pub(super) fn start(journal: Arc<Inner>, location: Location) -> io::Result<JoinHandle<()>> {
+    let mut copier = Copier { journal, location, on_disk: Vec::new() };
+    copier.mend_live_file();
     copier.copy();
     thread::Builder::new().name("journal".into()).spawn(move || {
         while copier.await_change() {
+            copier.mend_live_file();
             copier.copy();
         }
         copier.finish();
@@ -44,11 +47,22 @@ pub(super) fn start(journal: Arc<Inner>, state: PathBuf) -> io::Result<JoinHandl
 
 struct Copier {
     journal: Arc<Inner>,
-    state: PathBuf,
+    location: Location,
     on_disk: Vec<u8>,
 }
 
 impl Copier {
+    /// Opens the live file if there is none that works.
+    fn mend_live_file(&self) {
+        if lock(&self.journal.table).live_file().is_ok() {
+            return;
+        }
+        // This waits for the disk, so the table is not locked meanwhile.
+        let opened = self.location.open();
+        let mut table = lock(&self.journal.table);
+        table.live = opened.and_then(|live| live.fill(&table.slots)).map_err(|error| error.to_string());
+    }
+
     fn copy(&mut self) {
         let mut table = lock(&self.journal.table);
         let records: Vec<_> = table.slots.iter().flatten().cloned().collect();
@@ -57,7 +71,7 @@ impl Copier {
 
         let image = image(&records);
         if image != self.on_disk {
-            let written = replace(&self.state, &image);
+            let written = skillrt_files::replace_as_sole_writer(&self.location.state.join(COPY), &image);
             self.on_disk = if written.is_ok() { image } else { Vec::new() };
             let mut table = lock(&self.journal.table);
             table.dirty |= written.is_err();
@@ -65,21 +79,27 @@ impl Copier {
         }
     }
 
-    /// Returns `false` once the journal is closed.
+    /// Returns `false` once the journal is closed. While an entry is open or the live file is missing, it returns
+    /// after each rest, since nothing announces that the file was deleted or that there is room for one.
     fn await_change(&self) -> bool {
         let Inner { table, changed, .. } = &*self.journal;
         let rested = changed.wait_timeout_while(lock(table), COPY_INTERVAL, |table| !table.closed);
         let (table, _) = rested.unwrap_or_else(PoisonError::into_inner);
-        let table = changed.wait_while(table, |table| !table.dirty && !table.closed);
+        let is_idle = |table: &Table| !table.dirty && table.live.is_ok() && table.open_entries == 0;
+        let table = changed.wait_while(table, |table| is_idle(table) && !table.closed);
         !table.unwrap_or_else(PoisonError::into_inner).closed
     }
 
     fn finish(mut self) {
-        if lock(&self.journal.table).slots.iter().any(Option::is_some) {
+        if lock(&self.journal.table).open_entries > 0 {
+            self.mend_live_file();
             return self.copy();
         }
-        _ = fs::remove_file(self.state.join(COPY));
-        self.journal.live.remove();
+        _ = fs::remove_file(self.location.state.join(COPY));
+        if let Ok(live) = &lock(&self.journal.table).live {
+            live.remove();
+        }
+        self.location.unlink();
     }
 }
 
@@ -90,14 +110,4 @@ fn image(records: &[Vec<u8>]) -> Vec<u8> {
         image.extend_from_slice(record);
     }
     image
-}
-
-/// A power cut leaves the old copy or the new one, never a mixture.
-fn replace(state: &Path, image: &[u8]) -> io::Result<()> {
-    let draft = state.join(format!("{COPY}.new"));
-    let mut file = File::create(&draft)?;
-    file.write_all(image)?;
-    file.sync_data()?;
-    fs::rename(draft, state.join(COPY))?;
-    File::open(state)?.sync_all()
 }

@@ -5,75 +5,117 @@
 use std::fs::{self, File, OpenOptions};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt, symlink};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use crc::{CRC_32_ISO_HDLC, Crc};
 use rustix::fs::{FallocateFlags, fallocate};
+use skillrt_files::Access;
 
-use super::format::{self, Record};
+use super::format;
 
 pub(super) const LINK: &str = "journal.live";
 /// Slots beyond these get their memory when they are first used.
 const PREALLOCATED_SLOTS: usize = 32;
 
+/// Where one home's file is to be found. All of this waits for the disk.
+pub(super) struct Location {
+    pub(super) state: PathBuf,
+    memory: PathBuf,
+    prefix: String,
+}
+
+impl Location {
+    pub(super) fn new(state: &Path, memory: &Path) -> io::Result<Self> {
+        // A copy of a home has the same link, and must not share the file.
+        let state = skillrt_files::resolve(state)?;
+        let home = Crc::<u32>::new(&CRC_32_ISO_HDLC).checksum(state.as_os_str().as_encoded_bytes());
+        Ok(Self { state, memory: memory.to_owned(), prefix: format!("skillrt-{home:08x}-") })
+    }
+
+    fn linked(&self) -> Option<PathBuf> {
+        let path = fs::read_link(self.state.join(LINK)).ok()?;
+        let is_ours = path.parent()? == self.memory && path.file_name()?.to_str()?.starts_with(&self.prefix);
+        (is_ours && !path.is_symlink()).then_some(path)
+    }
+
+    /// What the file holds, if a runtime has it open or has left it behind.
+    pub(super) fn read(&self) -> Option<Vec<u8>> {
+        fs::read(self.linked()?).ok().filter(|bytes| bytes.starts_with(format::HEADER))
+    }
+
+    /// Opens the file, or makes one. It counts only once it has been [filled](LiveFile::fill).
+    pub(super) fn open(&self) -> io::Result<LiveFile> {
+        let access = Access::of(&self.state)?;
+        // The known name fails if another user's runtime, or anyone else, has made a file of it.
+        if let Some(Ok(live)) = self.linked().map(|path| LiveFile::at(path, access)) {
+            return Ok(live);
+        }
+        let name = format!("{}{:016x}", self.prefix, RandomState::new().hash_one(&self.prefix));
+        let (live, link) = (LiveFile::create(self.memory.join(name), access)?, self.state.join(LINK));
+        _ = fs::remove_file(&link);
+        match symlink(&live.path, &link).and_then(|()| skillrt_files::adopt(&link, None)) {
+            Ok(()) => Ok(live),
+            Err(error) => {
+                live.remove();
+                Err(io::Error::new(error.kind(), format!("{} cannot be made: {error}", link.display())))
+            }
+        }
+    }
+
+    pub(super) fn unlink(&self) {
+        _ = fs::remove_file(self.state.join(LINK));
+    }
+}
+
+/// The open file. Nothing here waits for the disk.
 pub(super) struct LiveFile {
     file: File,
     path: PathBuf,
+    access: Access,
 }
 
 impl LiveFile {
-    /// Also returns what the file held, if the last runtime left it behind.
-    pub(super) fn open(state: &Path, memory: &Path) -> io::Result<(Self, Option<Vec<u8>>)> {
-        // A copy of a home has the same link, and must not share the file.
-        let home =
-            Crc::<u32>::new(&CRC_32_ISO_HDLC).checksum(state.canonicalize()?.as_os_str().as_encoded_bytes());
-        let prefix = memory.join(format!("skillrt-{home:08x}-")).display().to_string();
-        let link = state.join(LINK);
-        let known = fs::read_link(&link).ok().filter(|path| path.display().to_string().starts_with(&prefix));
-        let left = known.as_ref().and_then(|path| fs::read(path).ok());
-
-        // The known name fails if another user's runtime, or anyone else, has made a file of it.
-        let live = match known.map(|path| Self::at(path, left.is_none())) {
-            Some(Ok(live)) => live,
-            _ => {
-                let live =
-                    Self::at(format!("{prefix}{:016x}", RandomState::new().hash_one(home)).into(), true)?;
-                _ = fs::remove_file(&link);
-                symlink(&live.path, &link).inspect_err(|_| live.remove())?;
-                live
-            }
-        };
-        Ok((live, left.filter(|bytes| bytes.starts_with(format::HEADER))))
+    fn at(path: PathBuf, access: Access) -> io::Result<Self> {
+        match OpenOptions::new().write(true).custom_flags(libc::O_NOFOLLOW).open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Self::create(path, access),
+            file => Ok(Self { file: file?, path, access }),
+        }
     }
 
-    fn at(path: PathBuf, create: bool) -> io::Result<Self> {
-        let mut options = OpenOptions::new();
-        let file =
-            options.write(true).create_new(create).mode(0o644).custom_flags(libc::O_NOFOLLOW).open(&path)?;
-        fallocate(&file, FallocateFlags::empty(), 0, format::offset(PREALLOCATED_SLOTS))?;
-        Ok(Self { file, path })
+    fn create(path: PathBuf, access: Access) -> io::Result<Self> {
+        let live = Self { file: skillrt_files::create_outside(&path, access)?, path, access };
+        fallocate(&live.file, FallocateFlags::empty(), 0, format::offset(PREALLOCATED_SLOTS))
+            .inspect_err(|_| live.remove())?;
+        Ok(live)
     }
 
-    /// Makes the file count. Until then a crash leaves the next start to read the copy on disk.
-    pub(super) fn seal(&self) -> io::Result<()> {
-        self.file.write_all_at(format::HEADER, 0)
+    /// Makes the file hold just `slots`. The header comes last: without it, the next start reads the copy on disk.
+    pub(super) fn fill(self, slots: &[Option<Vec<u8>>]) -> io::Result<Self> {
+        let length = self.file.metadata()?.len();
+        for slot in (0..).take_while(|slot| *slot < slots.len() || format::offset(*slot) < length) {
+            self.write(slot, slots.get(slot).and_then(Option::as_deref).unwrap_or(&format::EMPTY))?;
+        }
+        self.file.write_all_at(format::HEADER, 0).map(|()| self)
+    }
+
+    /// As by systemd's `RemoveIPC`, when the runtime's user logs out.
+    pub(super) fn is_deleted(&self) -> bool {
+        self.file.metadata().is_ok_and(|file| file.nlink() == 0)
+    }
+
+    /// A new file under the same name, to which the link still leads.
+    pub(super) fn recreate(&self) -> io::Result<Self> {
+        Self::create(self.path.clone(), self.access)
     }
 
     pub(super) fn write(&self, slot: usize, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all_at(bytes, format::offset(slot))
     }
 
-    /// Frees every slot but those of `records`, so that damage is reported once.
-    pub(super) fn clear_except(&self, records: &[(usize, Record)]) -> io::Result<()> {
-        let length = self.file.metadata()?.len();
-        (0..)
-            .take_while(|slot| format::offset(*slot) < length)
-            .filter(|slot| records.iter().all(|(kept, _)| kept != slot))
-            .try_for_each(|slot| self.write(slot, &format::EMPTY))
-    }
-
+    /// Only its owner can delete the file, so it is emptied first.
     pub(super) fn remove(&self) {
+        _ = self.file.set_len(0);
         _ = fs::remove_file(&self.path);
     }
 }

@@ -8,13 +8,14 @@ mod copy;
 mod format;
 mod live;
 
+use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
 use format::Record;
-use live::LiveFile;
+use live::{LiveFile, Location};
 
 /// The most entries that may be open at once: runs under way, and runs whose traces wait for the disk.
 const MAX_ENTRIES: usize = 4096;
@@ -49,15 +50,17 @@ pub struct Journal {
 }
 
 struct Inner {
-    live: LiveFile,
+    memory: PathBuf,
     table: Mutex<Table>,
     changed: Condvar,
 }
 
-#[derive(Default)]
 struct Table {
+    /// Or why there is none. Until there is, nothing can arm.
+    live: Result<LiveFile, String>,
     /// The encoded records, indexed as the live file's slots are.
     slots: Vec<Option<Vec<u8>>>,
+    open_entries: usize,
     /// The disk's copy may be behind.
     dirty: bool,
     closed: bool,
@@ -67,29 +70,37 @@ struct Table {
 impl Journal {
     /// Opens the journal that belongs to the existing folder `state`. `memory` is a folder in memory-backed
     /// storage, as a rule `/dev/shm`. This waits for the disk, so open the links, which stops the machine, first.
+    ///
+    /// If `memory` has no room or cannot be written, that is a [fault](Self::fault), and it is tried every second.
     pub fn open(state: &Path, memory: &Path) -> io::Result<(Self, Recovery)> {
-        let (live, left_in_memory) = LiveFile::open(state, memory)?;
-        let left_on_disk = copy::read(state);
+        let location = Location::new(state, memory)?;
+        let (left_in_memory, left_on_disk) = (location.read(), copy::read(state));
         let mut recovery = Recovery { unclean: left_in_memory.is_some(), ..Recovery::default() };
         recovery.incomplete = !recovery.unclean && left_on_disk.is_some();
         recovery.unclean |= recovery.incomplete;
-        let inner = Arc::new(Inner { live, table: Mutex::default(), changed: Condvar::new() });
+        let table = Mutex::new(Table {
+            live: Err("it has not been opened".to_owned()),
+            slots: Vec::new(),
+            open_entries: 0,
+            dirty: false,
+            closed: false,
+            copy_error: None,
+        });
+        let inner = Arc::new(Inner { memory: memory.to_owned(), table, changed: Condvar::new() });
 
         if let Some(bytes) = left_in_memory.or(left_on_disk) {
             let contents = format::decode(&bytes);
             if contents.damaged {
                 recovery.damaged = Some(copy::keep_damaged(state, &bytes));
             }
-            inner.live.clear_except(&contents.records)?;
             for (slot, record) in contents.records {
-                inner.store(Some(slot), &record)?;
+                inner.set(&mut lock(&inner.table), slot, Some(format::encode(&record)?));
                 let (note, armed) = (record.note.clone(), record.armed.clone());
                 let entry = JournalEntry::new(&inner, Some(slot), record);
                 recovery.interrupted.push(Interrupted { note, armed, entry });
             }
         }
-        inner.live.seal()?;
-        let copier = copy::start(Arc::clone(&inner), state.to_owned())?;
+        let copier = copy::start(Arc::clone(&inner), location)?;
         Ok((Self { inner, copier: Mutex::new(Some(copier)) }, recovery))
     }
 
@@ -98,15 +109,25 @@ impl Journal {
         state.join(copy::COPY).exists() || state.join(live::LINK).exists()
     }
 
+    /// The note of each open entry, and what it has armed, for a process that does not own the journal.
+    pub fn peek(state: &Path, memory: &Path) -> Vec<(String, Vec<String>)> {
+        let bytes =
+            Location::new(state, memory).ok().and_then(|live| live.read()).or_else(|| copy::read(state));
+        let records = format::decode(&bytes.unwrap_or_default()).records;
+        records.into_iter().map(|(_, Record { note, armed })| (note, armed)).collect()
+    }
+
     /// Makes a run's entry. Nothing is written unless the run arms. `note` is what recovery will need to know
     /// of the run, in 2 KiB at most.
     pub fn entry(&self, note: String) -> JournalEntry {
         JournalEntry::new(&self.inner, None, Record { note, armed: Vec::new() })
     }
 
-    /// Why the disk's copy is behind, if the last attempt to write it failed.
+    /// Why nothing can arm, or why the disk's copy is behind.
     pub fn fault(&self) -> Option<String> {
-        lock(&self.inner.table).copy_error.clone()
+        let table = lock(&self.inner.table);
+        let unusable = |cause| format!("nothing may move, because {}", self.inner.unwritable(cause));
+        table.live.as_ref().err().map(unusable).or_else(|| table.copy_error.clone())
     }
 
     /// Marks the shutdown as clean, unless an entry is still open. This waits for the disk.
@@ -116,6 +137,17 @@ impl Journal {
         if let Some(copier) = lock(&self.copier).take() {
             _ = copier.join();
         }
+    }
+}
+
+impl Table {
+    /// The live file, made again if it has been deleted.
+    fn live_file(&mut self) -> Result<&LiveFile, &String> {
+        if let Some(deleted) = self.live.as_ref().ok().filter(|live| live.is_deleted()) {
+            let made = deleted.recreate().and_then(|live| live.fill(&self.slots));
+            self.live = made.map_err(|error| error.to_string());
+        }
+        self.live.as_ref()
     }
 }
 
@@ -130,19 +162,34 @@ impl Inner {
                 "the limit of {MAX_ENTRIES} runs not yet traced has been reached"
             )));
         }
-        self.live.write(slot, &bytes)?;
+        if let Err(error) = self.write_live(&mut table, slot, &bytes) {
+            self.changed.notify_one();
+            return Err(error);
+        }
         self.set(&mut table, slot, Some(bytes));
         Ok(slot)
     }
 
+    fn write_live(&self, table: &mut Table, slot: usize, bytes: &[u8]) -> io::Result<()> {
+        let live = table.live_file().map_err(|cause| self.unwritable(cause))?;
+        live.write(slot, bytes).map_err(|error| self.unwritable(error))
+    }
+
+    fn unwritable(&self, cause: impl Display) -> io::Error {
+        io::Error::other(format!("the journal cannot be written in {}: {cause}", self.memory.display()))
+    }
+
     fn free(&self, slot: usize) {
+        let mut table = lock(&self.table);
         // If this fails, a crash makes a traced run look interrupted, which recovery can tell.
-        _ = self.live.write(slot, &format::EMPTY);
-        self.set(&mut lock(&self.table), slot, None);
+        _ = self.write_live(&mut table, slot, &format::EMPTY);
+        self.set(&mut table, slot, None);
     }
 
     fn set(&self, table: &mut Table, slot: usize, bytes: Option<Vec<u8>>) {
         table.slots.resize(table.slots.len().max(slot + 1), None);
+        table.open_entries += usize::from(bytes.is_some());
+        table.open_entries -= usize::from(table.slots[slot].is_some());
         table.slots[slot] = bytes;
         if !std::mem::replace(&mut table.dirty, true) {
             self.changed.notify_one();
@@ -181,6 +228,37 @@ impl JournalEntry {
             // If this fails, a crash reports one uncertain effect too many, which is the safe side.
             _ = self.journal.store(*slot, record);
         }
+    }
+
+    /// Writes `note` in place of the last one, even if nothing was armed, for a record that waits for the disk.
+    /// Returns whether there was room. If there was not, the entry is as it was.
+    ///
+    /// There is none once a quarter of the journal is in use.
+    pub fn keep(&self, note: String) -> bool {
+        let has_room = lock(&self.journal.table).open_entries < MAX_ENTRIES / 4;
+        has_room && self.rewrite(note)
+    }
+
+    /// As [`Self::keep`], but it is refused only a new slot in the last quarter, which is for runs that arm.
+    pub fn keep_failure(&self, note: String) -> bool {
+        let has_slot = lock(&self.written).0.is_some();
+        let has_room = has_slot || lock(&self.journal.table).open_entries < MAX_ENTRIES / 4 * 3;
+        has_room && self.rewrite(note)
+    }
+
+    fn rewrite(&self, note: String) -> bool {
+        let (slot, record) = &mut *lock(&self.written);
+        let kept = Record { note, armed: record.armed.clone() };
+        let stored = self.journal.store(*slot, &kept).ok();
+        if stored.is_some() {
+            (*slot, *record) = (stored, kept);
+        }
+        stored.is_some()
+    }
+
+    /// What was last given to [`Journal::entry`] or [`Self::keep`].
+    pub fn note(&self) -> String {
+        lock(&self.written).1.note.clone()
     }
 
     /// The run's trace has been stored, or counted as lost, so the journal can forget it.

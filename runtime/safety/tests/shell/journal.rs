@@ -203,3 +203,49 @@ async fn s9_damage_in_memory_is_reported_once_and_spares_the_other_entries() {
     }
     assert_eq!(fs::read(live).unwrap().len(), bytes.len());
 }
+
+#[tokio::test(start_paused = true)]
+async fn s9_without_memory_nothing_arms_until_it_is_back_and_the_fault_names_it() {
+    let (home, safety) = (Home::new(), Safety::simulated(4));
+    fs::remove_dir(home.memory.path()).unwrap();
+    let ((journal, _), (base, tape)) = (home.open(), wire_up(&safety, spec("base", false)));
+    assert!(journal.fault().unwrap().contains(home.memory.path().to_str().unwrap()));
+    let (run, _) = journalled(&safety, &journal, "mover");
+    assert!(matches!(run.command(&base, b"DRIVE", safety.now()).await, Err(Refusal::Unrecorded(_))));
+    assert_eq!(tape.sent(), ["STOP"]);
+
+    fs::create_dir(home.memory.path()).unwrap();
+    eventually(|| journal.fault().is_none());
+    drive(&run, &base).await;
+    assert_eq!(found(&home.open().1), [("mover", "base".into())]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn s9_a_live_file_that_is_deleted_comes_back_with_its_entries() {
+    let (home, safety) = (Home::new(), Safety::simulated(4));
+    let (journal, _) = home.open();
+    let live = fs::read_link(home.state.path().join("journal.live")).unwrap();
+    fs::remove_file(&live).unwrap();
+    drive(&journalled(&safety, &journal, "mover").0, &wire_up(&safety, spec("base", false)).0).await;
+    fs::remove_file(&live).expect("arming has made it again");
+
+    eventually(|| fs::read(&live).is_ok_and(|bytes| bytes.starts_with(b"skillrt")));
+    let (_, recovery) = home.open();
+    assert_eq!((recovery.incomplete, found(&recovery)), (false, vec![("mover", "base".into())]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn s9_waiting_notes_leave_room_for_failures_and_those_for_runs_that_arm() {
+    let (home, safety) = (Home::new(), Safety::simulated(4));
+    let (journal, _) = home.open();
+    let fill = |keep: fn(&JournalEntry, String) -> bool| {
+        (0..).take_while(|_| keep(&journal.entry(String::new()), "n".into())).count()
+    };
+    assert_eq!([fill(JournalEntry::keep), fill(JournalEntry::keep_failure)], [1024, 2048]);
+
+    let (run, entry) = journalled(&safety, &journal, "mover");
+    drive(&run, &wire_up(&safety, spec("base", false)).0).await;
+    assert!(entry.keep_failure("failed".into()));
+    let last = Journal::peek(home.state.path(), home.memory.path()).pop();
+    assert_eq!(last, Some(("failed".into(), vec!["base".into()])));
+}

@@ -118,7 +118,7 @@ impl SkillStore for FilesystemSkillStore {
 
 /// Adds `change` on a line of its own, even after a torn line.
 fn append_line(path: &Path, change: &SkillVersion) -> io::Result<()> {
-    let mut file = File::options().read(true).append(true).create(true).open(path)?;
+    let mut file = skillrt_files::append(path)?;
     let mut last = [b'\n'];
     file.read_at(&mut last, file.metadata()?.len().saturating_sub(1))?;
     let separator = if last == [b'\n'] { "" } else { "\n" };

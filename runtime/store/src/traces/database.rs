@@ -15,7 +15,7 @@ use super::packing::{PackedRun, clip};
 use super::prune::{self, Pruner};
 use super::{ObservedShape, RefusedTrigger, Retention, import};
 use crate::file::fault;
-use crate::sqlite::{connect, create_folder_of, integer, is_damage, retire, to_json};
+use crate::sqlite::{connect, create, integer, is_damage, retire, to_json};
 
 /// Step N takes the file from version N, as `user_version` gives it, to the next. Only ever append to this.
 const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql")];
@@ -151,10 +151,11 @@ impl Database {
             self.notices.push(fault(&self.path, "it was found empty, so it is begun anew").to_string());
         }
         self.pruner.reset();
-        create_folder_of(&self.path)?;
+        create(&self.path)?;
         let connection = match self.connect() {
             Err(Unopened::Failed(error)) if is_damage(&error) => {
                 self.explain(&error);
+                create(&self.path)?;
                 self.connect()
             }
             outcome => outcome,

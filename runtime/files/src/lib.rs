@@ -1,0 +1,109 @@
+//! The one way to make a file or a folder in a home.
+//!
+//! Whatever is made takes the owner, the group and the access of the folder that it is made in, whoever makes it and
+//! whatever their umask. So the service can use what root or an operator has left, and the reverse. Only root can
+//! give a file away: another user's file takes the group and the access.
+//!
+//! Missing folders are made on the way. Symbolic links are followed, but see [`resolve`] for root.
+
+mod access;
+mod place;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, OFlags, linkat, renameat, unlinkat};
+use rustix::io::Errno;
+
+pub use access::Access;
+use place::Place;
+pub use place::resolve;
+
+/// Makes a folder, unless it exists.
+pub fn create_folder(path: &Path) -> io::Result<()> {
+    place::open_folder(&resolve(path)?).map(drop)
+}
+
+/// Makes a folder that only its owner and its group can enter, unless it exists.
+pub fn create_group_folder(path: &Path) -> io::Result<()> {
+    let place = Place::of(&resolve(path)?)?;
+    place::enter(&place.folder, &place.name, Access::without_others).map(drop)
+}
+
+/// Makes an empty file, and fails with `AlreadyExists` if anything has its name, even a link.
+pub fn create_new(path: &Path) -> io::Result<File> {
+    let place = Place::of_name(path)?;
+    place.create(&place.name, place.access()?)
+}
+
+/// As [`create_new`], for a file that belongs to a home and lies outside it, in a folder that exists.
+pub fn create_outside(path: &Path, access: Access) -> io::Result<File> {
+    place::create(CWD, path.as_os_str(), access)
+}
+
+/// Opens a file to read it and to add to its end. It is made if it is missing.
+pub fn append(path: &Path) -> io::Result<File> {
+    let place = Place::of(&resolve(path)?)?;
+    match place.create(&place.name, place.access()?) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+        _ => Ok(place.open(OFlags::RDWR | OFlags::APPEND)?.into()),
+    }
+}
+
+/// Writes a file, so that after a power cut it holds either the old bytes or the new.
+///
+/// A file that exists keeps its own owner, group and access.
+pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    Place::of(&resolve(path)?)?.replace(draft_name().as_ref(), bytes)
+}
+
+/// As [`replace`], for a file that one process writes often. Its draft is always `NAME.new`, so kills leave only one.
+pub fn replace_as_sole_writer(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let place = Place::of_name(path)?;
+    let draft = Path::new(&place.name).with_added_extension("new");
+    match unlinkat(&place.folder, &draft, AtFlags::empty()) {
+        Ok(()) | Err(Errno::NOENT) => place.replace(draft.as_os_str(), bytes),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Writes a new file that only its owner can ever read. It appears whole, and replaces nothing.
+pub fn create_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let (place, draft) = (Place::of_name(path)?, draft_name());
+    let written = fill(place.create(draft.as_ref(), place.access()?.private())?, bytes)
+        .and_then(|()| Ok(linkat(&place.folder, &draft, &place.folder, &place.name, AtFlags::empty())?));
+    _ = unlinkat(&place.folder, &draft, AtFlags::empty());
+    written.and_then(|()| place.sync())
+}
+
+/// Gives the folder's owner and group to what this user has just made by other means, such as a socket, a link or
+/// SQLite's log. With a `mode`, it gets that too. A link is not followed, and no lock on the file is disturbed.
+pub fn adopt(path: &Path, mode: Option<u32>) -> io::Result<()> {
+    let place = Place::of_name(path)?;
+    place.access()?.adopt(&place.open(OFlags::PATH)?, mode)
+}
+
+impl Place {
+    fn replace(&self, draft: &OsStr, bytes: &[u8]) -> io::Result<()> {
+        let inherited = self.access()?;
+        let access = self.open(OFlags::PATH).map_or(Ok(inherited), |old| inherited.replacing(&old))?;
+        fill(self.create(draft, access)?, bytes)
+            .and_then(|()| Ok(renameat(&self.folder, draft, &self.folder, &self.name)?))
+            .inspect_err(|_| _ = unlinkat(&self.folder, draft, AtFlags::empty()))?;
+        self.sync()
+    }
+}
+
+fn fill(mut file: File, bytes: &[u8]) -> io::Result<()> {
+    file.write_all(bytes)?;
+    file.sync_all()
+}
+
+fn draft_name() -> String {
+    format!(".tmp{:016x}", RandomState::new().hash_one(std::process::id()))
+}
