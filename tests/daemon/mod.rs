@@ -3,6 +3,7 @@
 mod control;
 mod crashes;
 mod estop;
+mod last_resort;
 mod ownership;
 mod settings;
 mod storage;

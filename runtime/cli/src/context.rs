@@ -16,11 +16,7 @@ pub(crate) struct Context {
 impl Context {
     /// Loads the settings, and prints any warnings about them.
     pub(crate) fn settings(&self) -> Result<Settings, ConfigError> {
-        self.settings_with(&Flags::default())
-    }
-
-    pub(crate) fn settings_with(&self, flags: &Flags) -> Result<Settings, ConfigError> {
-        let settings = Settings::load(Home::locate()?, flags)?;
+        let settings = Settings::load(Home::locate()?, &Flags::default())?;
         settings.warnings.iter().for_each(output::warning);
         Ok(settings)
     }

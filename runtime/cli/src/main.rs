@@ -3,12 +3,14 @@
 mod commands;
 mod context;
 mod exit;
+mod homes;
 mod logs;
 mod output;
 mod progress;
 mod report;
 mod session;
 mod skills;
+mod stopping;
 mod traces;
 
 use std::process::ExitCode;
@@ -43,6 +45,10 @@ fn main() -> ExitCode {
     // The guard is this program too. It reads no settings and no other argument.
     if std::env::args_os().nth(1).is_some_and(|argument| argument == skillrt_host::GUARD_ARGUMENT) {
         return skillrt_host::guard_main();
+    }
+    if std::process::id() == 1 {
+        // This fails only where no guard can be started either, and the runtime then says so.
+        let _ = skillrt_host::control::become_init();
     }
     match Cli::try_parse() {
         Ok(cli) => run(cli),

@@ -6,10 +6,12 @@
 use std::borrow::Cow;
 use std::fmt::{Display, Write as _};
 use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// The width to draw for, where no terminal says.
@@ -20,6 +22,12 @@ const ERASE_LINE: &str = "\r\x1b[K";
 static IS_UNREAD: AtomicBool = AtomicBool::new(false);
 /// Whether the cursor stands behind a [`transient`] line.
 static HAS_TRANSIENT: AtomicBool = AtomicBool::new(false);
+
+/// Whether [`never_block`] has been called.
+static MAY_DROP: AtomicBool = AtomicBool::new(false);
+/// Whether standard output, and standard error, have been given up on since.
+static IS_STALLED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
+const STALL_TIMEOUT: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 /// What a piece of text means, which decides its colour.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -66,7 +74,32 @@ impl<T: Display> From<T> for Span {
 /// One line for people.
 pub(crate) type Line = Vec<Span>;
 
+/// From now on, what a stream does not take within a second is dropped. It is for a process that must end even if
+/// nobody reads it, as in `skillrt pause && skillrt stop`.
+pub(crate) fn never_block() {
+    MAY_DROP.store(true, Relaxed);
+}
+
+/// Takes no lock, since a thread that is blocked may hold the stream's.
+fn write_or_drop(stream: impl AsFd, is_stalled: &AtomicBool, text: &str) {
+    let has_room = || {
+        let wait = || poll(&mut [PollFd::new(&stream, PollFlags::OUT)], Some(&STALL_TIMEOUT));
+        rustix::io::retry_on_intr(wait) == Ok(1)
+    };
+    let mut rest = text.as_bytes();
+    while !rest.is_empty() && !is_stalled.load(Relaxed) {
+        let piece = &rest[..rest.len().min(rustix::pipe::PIPE_BUF)];
+        match has_room().then(|| rustix::io::retry_on_intr(|| rustix::io::write(&stream, piece))) {
+            Some(Ok(written)) => rest = &rest[written..],
+            _ => is_stalled.store(true, Relaxed),
+        }
+    }
+}
+
 fn write_out(text: &str) {
+    if MAY_DROP.load(Relaxed) {
+        return write_or_drop(io::stdout(), &IS_STALLED[0], text);
+    }
     let mut stdout = io::stdout().lock();
     if stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).is_err() {
         IS_UNREAD.store(true, Relaxed);
@@ -83,7 +116,7 @@ pub(crate) fn is_screen(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("TERM").is_some_and(|kind| kind != "dumb")
 }
 
-fn terminal_width(stream: impl std::os::fd::AsFd) -> Option<usize> {
+fn terminal_width(stream: impl AsFd) -> Option<usize> {
     rustix::termios::tcgetwinsize(stream).ok().map(|size| size.ws_col.into()).filter(|width| *width > 0)
 }
 
@@ -149,6 +182,9 @@ pub(crate) fn warning(message: impl Display) {
 /// Prints one line on standard error.
 pub(crate) fn aside(spans: impl IntoIterator<Item = Span>) {
     let line = paint(spans, AutoStream::choice(&io::stderr()));
+    if MAY_DROP.load(Relaxed) {
+        return write_or_drop(io::stderr(), &IS_STALLED[1], &line);
+    }
     let mut stderr = io::stderr().lock();
     let erase = if HAS_TRANSIENT.swap(false, Relaxed) { ERASE_LINE } else { "" };
     let _ = stderr.write_all(format!("{erase}{line}").as_bytes());

@@ -81,22 +81,22 @@ pub(crate) fn stop(stop: &SafetyStop) {
     output::aside([format!("stop of {} ({}): ", stop.connector, stop.reason).into(), outcome]);
 }
 
-/// Prints how each actuator has answered an operator's stop. One that may still be moving exits with 1.
-pub(crate) fn stops(status: &Status, context: &Context, headline: Span) -> Exit {
-    let actuators = || status.connectors.iter().filter_map(|each| Some((each, each.actuator.as_ref()?)));
-    context.print(status, |_| {
-        output::spans([headline]);
-        let mut table = Table::default();
-        for (connector, actuator) in actuators() {
-            let link = (connector.link != LinkState::Up).then(|| link(&connector.link));
-            table.row([format!("  {}", connector.name).into(), state(actuator)].into_iter().chain(link));
-        }
-        table.print();
-    });
-    // After a plain `stop`, a new run may have armed one already, which it could do only once the stop had settled.
-    let is_doubtful =
-        |state| matches!(state, ActuatorState::Faulted | ActuatorState::Unknown | ActuatorState::Stopping);
-    Exit::success_if(!actuators().any(|(_, actuator)| is_doubtful(actuator.state)))
+/// Prints how each actuator has answered an operator's stop.
+pub(crate) fn stops(status: &Status) {
+    let mut table = Table::default();
+    for connector in &status.connectors {
+        let Some(actuator) = &connector.actuator else { continue };
+        let remark = match connector.link {
+            LinkState::Up if actuator.confirms => None,
+            LinkState::Up => Some(Tone::Warning.on("not confirmed: the device does not answer a stop")),
+            _ => Some(link(&connector.link)),
+        };
+        table.row([format!("  {}", connector.name).into(), state(actuator)].into_iter().chain(remark));
+    }
+    table.print();
+    if status.connectors.iter().all(|connector| connector.actuator.is_none()) {
+        output::line("  No actuator is wired.");
+    }
 }
 
 pub(crate) fn state(actuator: &ActuatorStatus) -> Span {

@@ -6,18 +6,18 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGTSTP};
 use signal_hook::iterator::{Handle, Signals};
-use skillrt_host::control::{self, Client, ControlError, Ownership, Reached, Request};
+use skillrt_host::control::{
+    self, Client, ControlError, Latch, Ownership, Reached, Request, operator_signals,
+};
 use skillrt_host::home::Home;
 use skillrt_host::{Execute, Executed, HostRuntime, Mode, Role, Setup, Status};
 
 use crate::exit::{Exit, Failure};
+use crate::homes;
 
 /// How often to ask again while the owner is on its way out.
 const RETRY: Duration = Duration::from_millis(20);
-
-const SIGNALS: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGTSTP];
 
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
@@ -68,8 +68,24 @@ fn check_uninterrupted() -> Result<(), Failure> {
 
 /// The owner's status, or if there is none, as much as the home's files show.
 pub(crate) fn status(home: &Home, setup: impl FnOnce() -> Result<Setup, Failure>) -> Result<Status, Failure> {
-    let answer = Client::connect(home)?.map(|owner| ask_owner(owner, &Request::Status, drop));
-    answer.transpose()?.flatten().map_or_else(|| Ok(setup()?.status()), Ok)
+    order(home, &Request::Status)?.map_or_else(|| Ok(setup()?.status()), Ok)
+}
+
+/// The owner's answer to a request that can start nothing, or `None` if the home has no owner.
+pub(crate) fn order<T: DeserializeOwned>(home: &Home, request: &Request) -> Result<Option<T>, ControlError> {
+    Ok(control::order(home, request)?.map(serde_json::from_value).transpose()?)
+}
+
+/// Lifts a latch, through the home's owner if it has one. Returns false if it has none and the latch did not hold.
+pub(crate) fn release(home: &Home, request: &Request, latch: &Latch) -> Result<bool, Failure> {
+    if !control::is_owned(home) && !latch.is_engaged() {
+        return homes::check_is_meant(home, "it had nothing to release").map(|()| false);
+    }
+    ask(home, request, drop, |_ownership, _| {
+        latch.release()?;
+        homes::check_is_named(home, "only that home was released").map(Answer::plain)
+    })?;
+    Ok(true)
 }
 
 /// Carries out a run. One that needs no device goes to a daemon if there is one, and otherwise leaves the ports alone.
@@ -120,7 +136,7 @@ pub(crate) fn ask_owner<T: DeserializeOwned>(
         Err(ControlError::Closing) => {
             if let Some(signals) = signals {
                 // A signal that has had a handler no longer ends the process, so note one that comes before the retry.
-                for signal in SIGNALS {
+                for signal in operator_signals() {
                     signal_hook::flag::register(signal, Arc::clone(&INTERRUPTED))?;
                 }
                 signals.close();
@@ -134,7 +150,7 @@ pub(crate) fn ask_owner<T: DeserializeOwned>(
 /// The first signal cancels the run, whose result still comes, and the second has its usual effect. Ctrl-Z is among
 /// them, since it would otherwise leave a machine moving behind a suspended terminal.
 fn cancel_on_signal(cancel: impl Fn() + Send + 'static) -> std::io::Result<Handle> {
-    let mut signals = Signals::new(SIGNALS)?;
+    let mut signals = Signals::new(operator_signals())?;
     let handle = signals.handle();
     std::thread::Builder::new().name("signals".into()).spawn(move || {
         for signal in signals.forever() {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
-use skillrt_connectors::{Context, Link, LinkState, Motion, Started};
+use skillrt_connectors::{Context, Entry, Link, LinkState, Motion, Started};
 use skillrt_contracts::connector::Connector;
 use skillrt_safety::Actuator;
 
@@ -48,23 +48,24 @@ pub(crate) fn start(
     {
         let started =
             if role == Role::Daemon { entry.start(context) } else { entry.start_without_hold(context) };
-        if let Some(Started { connector, actuator, link }) = wiring.unless_skipped(started)? {
-            let (name, allowed_tools) = (entry.name().to_owned(), entry.allowed_tools().map(<[_]>::to_vec));
-            let (class, motion, is_device) = (entry.class(), entry.motion().copied(), entry.is_device());
-            wired.push(Wired {
-                name,
-                class,
-                allowed_tools,
-                motion,
-                connector,
-                actuator,
-                link,
-                index,
-                is_device,
-            });
-        }
+        wired.extend(wiring.unless_skipped(started)?.map(|started| Wired::new(index, entry, started)));
     }
     Ok(wired)
+}
+
+/// Starts each actuator that can be started, in order to stop it. The others are logged.
+pub(crate) fn start_actuators(wiring: &Wiring, context: &Context) -> Vec<Wired> {
+    let start = |(index, entry): (usize, &Entry)| {
+        let started = entry.start_without_hold(context).inspect_err(|error| tracing::error!("{error}"));
+        Some(Wired::new(index, entry, started.ok()?))
+    };
+    wiring
+        .entries()
+        .iter()
+        .enumerate()
+        .filter(|(_, entry)| entry.motion().is_some())
+        .filter_map(start)
+        .collect()
 }
 
 /// The connectors that a run may call, by their places among the entries.
@@ -127,6 +128,12 @@ impl Host {
 }
 
 impl Wired {
+    fn new(index: usize, entry: &Entry, Started { connector, actuator, link }: Started) -> Self {
+        let (name, allowed_tools) = (entry.name().to_owned(), entry.allowed_tools().map(<[_]>::to_vec));
+        let (class, motion, is_device) = (entry.class(), entry.motion().copied(), entry.is_device());
+        Self { name, class, allowed_tools, motion, connector, actuator, link, index, is_device }
+    }
+
     /// Whether a call of `tool` arms it. A tool that its device has not described yet is taken to.
     fn is_armed_by(&self, tool: &str) -> bool {
         self.actuator.is_some() && tool != "stop" && !self.connector.is_read_only(tool)

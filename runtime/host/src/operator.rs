@@ -14,6 +14,9 @@ use crate::{Host, lock};
 /// How long a stop waits for a link that is still opening, as to a board that resets when its port is opened.
 const LINK_PATIENCE: Duration = Duration::from_secs(5);
 
+const ESTOP_NOT_STORED: &str = "the e-stop's file cannot be written";
+const PAUSE_NOT_STORED: &str = "the pause's file cannot be written";
+
 /// The e-stop and the pause, as they outlast the process.
 pub(crate) struct Latches {
     /// Held while a latch is written, so that the files end as the last order left them.
@@ -71,10 +74,52 @@ impl Host {
     /// Starts to write the e-stop to the disk, unless it has been released by then.
     pub(crate) fn latch_estop(&self) -> impl Future<Output = io::Result<()>> + use<> {
         tracing::warn!("the e-stop is engaged");
-        let latched = self.write_latch(Home::estop_latch, |host, latch| {
-            if host.safety().status().estop { latch.engage() } else { Ok(()) }
-        });
+        let latched = self.write_latch(Home::estop_latch, |host, _| host.store_estop());
         async { latched.await.map_err(explain("the e-stop is engaged, but a restart would release it")) }
+    }
+
+    /// The caller holds `writing`.
+    fn store_estop(&self) -> io::Result<()> {
+        let home = &self.settings().home;
+        let stored =
+            if self.safety().status().estop { store_latch(home, &home.estop_latch()) } else { Ok(()) };
+        self.faults().set(ESTOP_NOT_STORED, stored.as_ref().err());
+        stored
+    }
+
+    /// The caller holds `writing`.
+    fn store_pause(&self) -> io::Result<()> {
+        let home = &self.settings().home;
+        let stored = if self.is_paused() { store_latch(home, &home.pause_latch()) } else { Ok(()) };
+        self.faults().set(PAUSE_NOT_STORED, stored.as_ref().err());
+        stored
+    }
+
+    /// Engages the e-stop, or pauses, if someone else has made its file. This waits for no write.
+    pub(crate) fn obey_latches(&self) {
+        let home = &self.settings().home;
+        // A release removes the file first, so in this order its file is never taken for a new one.
+        if !self.safety().status().estop && home.estop_latch().is_engaged() {
+            self.engage_estop();
+            drop(self.latch_estop());
+        }
+        if !self.is_paused() && home.pause_latch().is_engaged() {
+            drop(self.start_pause());
+        }
+    }
+
+    /// Whether each latch that holds has its file.
+    pub(crate) fn are_latches_stored(&self) -> bool {
+        let home = &self.settings().home;
+        (!self.safety().status().estop || home.estop_latch().is_engaged())
+            && (!self.is_paused() || home.pause_latch().is_engaged())
+    }
+
+    /// Writes the files of the latches that hold, since only an order releases one. Returns whether it could.
+    pub(crate) fn store_latches(&self) -> bool {
+        let _writing = lock(&self.latches().writing);
+        let (estop, pause) = (self.store_estop(), self.store_pause());
+        estop.and(pause).is_ok()
     }
 
     /// Lets runs that are admitted from now on arm. Nothing resumes.
@@ -92,8 +137,11 @@ impl Host {
                 return Err(io::Error::other("it was engaged again meanwhile"));
             }
             host.safety().release_estop();
+            drop(holds);
             tracing::info!("the e-stop is released");
-            Ok(())
+            // A file that was made during the release has been passed over.
+            host.obey_latches();
+            host.store_estop()
         });
         released.await.map_err(explain("the e-stop stays engaged"))
     }
@@ -107,13 +155,16 @@ impl Host {
 
     /// Holds all triggers, also across a restart. Runs that have started go on; those that wait are dropped.
     pub async fn pause(&self) -> io::Result<()> {
+        self.start_pause().await.map_err(explain("triggers are paused, but a restart would resume them"))
+    }
+
+    fn start_pause(&self) -> impl Future<Output = io::Result<()>> + use<> {
         lock(&self.latches().holds).pauses += 1;
         self.set_paused(true);
-        let latched = self.write_latch(Home::pause_latch, |host, latch| {
+        self.write_latch(Home::pause_latch, |host, _| {
             host.set_paused(true);
-            latch.engage()
-        });
-        latched.await.map_err(explain("triggers are paused, but a restart would resume them"))
+            host.store_pause()
+        })
     }
 
     /// Lets triggers fire again. What came during the pause never runs.
@@ -126,7 +177,10 @@ impl Host {
             if host.holds().pauses != arrival.pauses {
                 return Err(io::Error::other("they were paused again meanwhile"));
             }
-            latch.release().map(|()| host.set_paused(false))
+            latch.release()?;
+            host.set_paused(false);
+            host.obey_latches();
+            host.store_pause()
         });
         released.await.map_err(explain("triggers stay paused"))
     }
@@ -157,8 +211,7 @@ impl Host {
         self.latch_changed();
         self.blocking(move |host| {
             let _writing = lock(&host.latches().writing);
-            let home = &host.settings().home;
-            let written = home.make_state_dir().and_then(|()| write(host, latch(home)));
+            let written = write(host, latch(&host.settings().home));
             host.latch_changed();
             written
         })
@@ -179,9 +232,11 @@ impl Host {
     }
 }
 
+/// Writes the file of one of the home's latches, and its folder if that is missing.
+pub fn store_latch(home: &Home, latch: &Latch) -> io::Result<()> {
+    home.make_state_dir().and_then(|()| latch.engage())
+}
+
 fn explain(consequence: &'static str) -> impl Fn(io::Error) -> io::Error {
-    move |error| {
-        tracing::error!("{consequence}: {error}");
-        io::Error::new(error.kind(), format!("{consequence}: {error}"))
-    }
+    move |error| io::Error::new(error.kind(), format!("{consequence}: {error}"))
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -17,16 +17,15 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
-use crate::control::{self, Asker, ControlError, Ownership, Request};
+use crate::control::{self, Asker, ControlError, Ownership, Request, Server};
 use crate::faults::Faults;
 use crate::fleet::Fleet;
 use crate::host::Parts;
 use crate::operator::Latches;
 use crate::settings::ConfigError;
 use crate::triggers::watcher::Watcher;
-use crate::{Host, Role, Setup, connectors, execution, recovery, supervisor, systemd, triggers};
+use crate::{Host, Role, Setup, connectors, execution, lock, recovery, supervisor, systemd, triggers};
 
 /// The program that starts a host must call [`guard_main`] when this is its first argument.
 pub const GUARD_ARGUMENT: &str = "guard";
@@ -45,6 +44,21 @@ pub enum Mode {
     Command(Ownership),
     /// To carry out one command that needs no device. It takes no lock, so any number may run at once.
     Portless,
+    /// To stop the actuators, and run nothing. It needs no guard, and goes on past an entry that does not start.
+    Stop {
+        /// Absent where the home's lock cannot be had.
+        ownership: Option<Ownership>,
+        /// Whether to record what a crash has left, which needs the lock and the home's true settings.
+        recovers: bool,
+    },
+}
+
+/// What a process does with the home's devices.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ports {
+    LeftAlone,
+    Owned,
+    Stopped { recovers: bool },
 }
 
 /// Why a host did not start. Nothing has moved.
@@ -66,9 +80,8 @@ pub struct HostRuntime {
     runs: Background,
     /// Reads links and serves the control socket, so that no skill delays a stop's confirmation or an e-stop.
     _links: Background,
-    control: Option<JoinHandle<()>>,
-    connections: TaskTracker,
-    ownership: Option<Ownership>,
+    /// Holds the home's lock.
+    server: Option<Arc<Mutex<Server>>>,
 }
 
 /// A tokio runtime that is not waited for at its end, since a thread of it may be stuck on a file for good.
@@ -101,10 +114,11 @@ impl Drop for Background {
 impl HostRuntime {
     /// Opens the links, each with a stop, records what a crash has left, and serves the control socket.
     pub fn start(setup: Setup, mode: Mode) -> Result<Self, StartError> {
-        let (role, ownership) = match mode {
-            Mode::Daemon(ownership) => (Role::Daemon, Some(ownership)),
-            Mode::Command(ownership) => (Role::Command, Some(ownership)),
-            Mode::Portless => (Role::Command, None),
+        let (role, ownership, ports) = match mode {
+            Mode::Daemon(ownership) => (Role::Daemon, Some(ownership), Ports::Owned),
+            Mode::Command(ownership) => (Role::Command, Some(ownership), Ports::Owned),
+            Mode::Portless => (Role::Command, None, Ports::LeftAlone),
+            Mode::Stop { ownership, recovers } => (Role::Command, ownership, Ports::Stopped { recovers }),
         };
         let workers = match role {
             Role::Daemon => {
@@ -113,16 +127,20 @@ impl HostRuntime {
             Role::Command => 1,
         };
         let inotify = (role == Role::Daemon).then(Watcher::reserve);
+        let state_inotify = (role == Role::Daemon).then(Watcher::reserve).and_then(Result::ok);
         let (runs, links) = (Background::start("runs", workers)?, Background::start("links", 1)?);
-        let (host, recovery) = assemble(setup, role, ownership.is_some(), runs.get(), links.get())?;
-        let mut started =
-            Self { host, runs, _links: links, control: None, connections: TaskTracker::new(), ownership };
-        started.runs.get().block_on(open_for_work(&started.host, recovery, inotify))?;
-        if let Some(ownership) = &started.ownership {
-            let (host, _inside) = (&started.host, started.host.links().enter());
-            let serve = control::serve(host.clone(), ownership.listener()?, started.connections.clone());
-            started.control = Some(host.links().spawn(serve));
+        let (host, recovery) = assemble(setup, role, ports, runs.get(), links.get())?;
+        if let Ports::Stopped { .. } = ports {
+            host.close_door();
         }
+        let mut started = Self { host, runs, _links: links, server: None };
+        if let Some(ownership) = ownership {
+            let server =
+                started.server.insert(Arc::new(Server::start(started.host.clone(), ownership)?.into()));
+            control::upkeep::start(started.host.clone(), server, state_inotify)?;
+        }
+        started.runs.get().block_on(open_for_work(&started.host, recovery, inotify))?;
+        started.server.iter().for_each(|server| lock(server).open());
         Ok(started)
     }
 
@@ -199,9 +217,18 @@ impl Drop for HostRuntime {
                 let _ =
                     timeout(STEP_PATIENCE, host.blocking(|host| host.journal().map(Journal::close))).await;
             }
-            self.control.iter().for_each(JoinHandle::abort);
-            self.connections.close();
-            let _ = timeout(STEP_PATIENCE, self.connections.wait()).await;
+            if let Some(server) = self.server.clone() {
+                // This waits for the disk if the state folder is being repaired.
+                let close = host.blocking(move |host| {
+                    let connections = lock(&server).close();
+                    // One whose file was removed a moment ago must still hold at the next start.
+                    if host.settings().home.root().is_dir() && !host.are_latches_stored() {
+                        host.store_latches();
+                    }
+                    connections
+                });
+                let _ = timeout(STEP_PATIENCE, async { close.await.wait().await }).await;
+            }
         });
     }
 }
@@ -209,13 +236,13 @@ impl Drop for HostRuntime {
 fn assemble(
     setup: Setup,
     role: Role,
-    has_ports: bool,
+    ports: Ports,
     runs: &Runtime,
     links: &Runtime,
 ) -> Result<(Host, Recovery), StartError> {
     let (settings, faults) = (&setup.settings, Faults::default());
     let fleet = if role == Role::Daemon { Fleet::load(settings)? } else { None };
-    let moves = has_ports && setup.wiring.has_actuators();
+    let moves = ports == Ports::Owned && setup.wiring.has_actuators();
     let safety = start_safety(&setup, moves)?;
     let latches = Latches::restore(&settings.home, &safety);
     let limits = skillrt_connectors::Limits {
@@ -228,11 +255,15 @@ fn assemble(
     let environment = settings.environment.iter().map(|(name, value)| (name.to_owned(), value.to_owned()));
     let (home, environment) = (settings.home.root().to_owned(), Arc::new(environment.collect()));
     let context = Context { safety: safety.clone(), links: links.clone(), home, environment, limits };
-    let connectors = connectors::start(&setup.wiring, &context, role, has_ports)?;
+    let connectors = match ports {
+        Ports::Stopped { .. } => connectors::start_actuators(&setup.wiring, &context),
+        _ => connectors::start(&setup.wiring, &context, role, ports == Ports::Owned)?,
+    };
+    let has_journal = matches!(ports, Ports::Owned | Ports::Stopped { recovers: true });
     let engine = execution::engine(&setup, role, &connectors, &context)?;
     // Without a journal nothing arms, but `stop` and `estop` must still work on a full disk.
     let opened =
-        has_ports.then(|| Journal::open(&settings.home.state_dir(), Path::new(MEMORY_BACKED_FOLDER)));
+        has_journal.then(|| Journal::open(&settings.home.state_dir(), Path::new(MEMORY_BACKED_FOLDER)));
     let opened =
         opened.and_then(|opened| opened.inspect_err(|error| faults.set("journal", Some(error))).ok());
     let (journal, recovery) = opened.unzip();
@@ -258,11 +289,23 @@ fn assemble(
     Ok((Host::new(parts), recovery.unwrap_or_default()))
 }
 
+fn guard_command() -> io::Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg(GUARD_ARGUMENT);
+    Ok(command)
+}
+
+/// In a container's process 1, call this first. It runs the program again as a child, so that the guard can outlive
+/// the runtime (S6). It returns only if it fails.
+pub fn become_init() -> io::Error {
+    guard_command().map_or_else(|error| error, skillrt_safety::guard::become_init)
+}
+
 pub(crate) fn start_safety(setup: &Setup, moves: bool) -> io::Result<Safety> {
     let settings = &setup.settings;
     let guard = || {
-        let mut command = Command::new(std::env::current_exe()?);
-        command.arg(GUARD_ARGUMENT).env_clear();
+        let mut command = guard_command()?;
+        command.env_clear();
         io::Result::Ok(GuardOptions { command, timeout: settings.guard_timeout })
     };
     let safety = Safety::start(skillrt_safety::Options {

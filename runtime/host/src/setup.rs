@@ -29,15 +29,18 @@ pub struct Setup {
 impl Setup {
     /// Reads connectors.json and the operator's public key.
     pub fn load(settings: Settings) -> Result<Self, ConfigError> {
-        let settings = Arc::new(settings);
+        Wiring::load(&settings).map(|wiring| Self::with(settings, wiring))
+    }
+
+    pub(crate) fn with(settings: Settings, wiring: Wiring) -> Self {
+        let (settings, wiring) = (Arc::new(settings), Arc::new(wiring));
         let limits = &settings.limits;
-        let wiring = Arc::new(Wiring::load(&settings)?);
         let approval = Approval::load(settings.policy.secured, &settings.paths.approval_public_key);
         let sizes = skillrt_lang::Limits { source_bytes: limits.skill_bytes, nesting: limits.nesting_depth };
         let catalog = Arc::new(Catalog::new(Arc::clone(wiring.skill_store()), approval, sizes));
         let retention = Retention { max_age: limits.trace_age, max_bytes: limits.trace_bytes as u64 };
         let traces = TraceStore::new(&settings.paths.traces, retention);
-        Ok(Self { settings, wiring, catalog, traces })
+        Self { settings, wiring, catalog, traces }
     }
 
     /// Whether the limits on agents apply (S13).

@@ -53,7 +53,10 @@ struct Choice {
 impl Wiring {
     /// Reads the file. A bad entry that may be an actuator is an error (S10); any other is logged and skipped.
     pub fn load(settings: &Settings) -> Result<Self, ConfigError> {
-        let file = JsonFile::load(&settings.paths.connectors, settings.paths.connectors_named)?;
+        Self::read(JsonFile::load(&settings.paths.connectors, settings.paths.connectors_named)?, settings)
+    }
+
+    pub(crate) fn read(file: JsonFile, settings: &Settings) -> Result<Self, ConfigError> {
         let (mut entries, mut skipped, mut is_port) = (Vec::new(), Vec::new(), Vec::new());
         for name in file.keys_of(&[]).filter(|name| *name != SUBSTRATE) {
             let may_move = file.get(&[name]).is_some_and(Entry::may_be_actuator);

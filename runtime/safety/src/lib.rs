@@ -37,7 +37,8 @@ pub use mailbox::{Mailbox, Order, Orders};
 pub use process_group::ProcessGroup;
 pub use run::Run;
 pub use safety::{ActuatorStatus, Options, Safety, Status};
-pub use sys::{duplicate, unsent_bytes};
+pub use signals::operator_signals;
+pub use sys::{Peer, duplicate, unsent_bytes};
 pub use terms::{
     ActuatorId, ActuatorSpec, ActuatorState, Admission, Cut, Ending, Epoch, Full, Grant, Refusal, RunSpec,
     StopReason, StopReport,

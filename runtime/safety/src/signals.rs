@@ -14,8 +14,14 @@ use crate::{sys, timer};
 
 const TIME_TO_PRINT: Duration = Duration::from_millis(50);
 
+/// The signals by which an operator ends or suspends a process. SIGHUP is not one in a process that `nohup` started.
+pub fn operator_signals() -> Vec<i32> {
+    let hang_up = (!sys::is_ignored(SIGHUP)).then_some(SIGHUP);
+    [SIGINT, SIGTERM, SIGQUIT, SIGTSTP].into_iter().chain(hang_up).collect()
+}
+
 pub(crate) fn install(shared: &Arc<Shared>, priority: Option<u8>) -> io::Result<()> {
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP])?;
+    let mut signals = Signals::new(operator_signals())?;
     timer::spawn("signals", shared, move |shared| {
         priority.and_then(sys::raise_priority);
         let mut ending_since = None;

@@ -39,6 +39,39 @@ pub(crate) fn ignore_signal(signal: libc::c_int) {
     unsafe { libc::signal(signal, libc::SIG_IGN) };
 }
 
+pub(crate) fn is_ignored(signal: libc::c_int) -> bool {
+    // SAFETY: all zeroes is a valid `sigaction`. With no new action, the call only writes the present one into it.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Who is at the far end of a Unix socket, as the kernel knows it.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer {
+    /// Its process's id, unless that is outside this process's container.
+    pub process: Option<u32>,
+    /// Its user's id.
+    pub user: u32,
+}
+
+impl Peer {
+    /// Asks the kernel. rustix's call for this cannot represent a process outside the container.
+    pub fn of(socket: BorrowedFd<'_>) -> io::Result<Self> {
+        let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+        let (into, mut size) = ((&raw mut peer).cast(), size_of::<libc::ucred>() as libc::socklen_t);
+        // SAFETY: SO_PEERCRED writes at most `size` bytes, which is the size of `peer`.
+        match unsafe {
+            libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, into, &raw mut size)
+        } {
+            0 => Ok(Self { process: u32::try_from(peer.pid).ok().filter(|id| *id != 0), user: peer.uid }),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
 /// Copies the descriptor of a port whose library offers only the raw number.
 pub fn duplicate(port: &impl AsRawFd) -> io::Result<OwnedFd> {
     // SAFETY: the call touches no memory, and what it returns is a new descriptor that nothing else owns.

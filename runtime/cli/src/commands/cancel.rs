@@ -1,11 +1,14 @@
-use skillrt_host::control::{Client, Request};
+use skillrt_host::control::Request;
 use skillrt_host::home::Home;
+use skillrt_host::{Setup, Status};
 
 use crate::context::Context;
-use crate::exit::{Exit, Outcome};
-use crate::{output, session};
+use crate::exit::{Exit, Failure, Outcome};
+use crate::{homes, output, session};
 
 /// Cancel runs, which stops what they have armed
+///
+/// The exit code is 1 if an actuator has not confirmed its stop.
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  skillrt cancel 01a4e5c2-7b10-7c3e-9f52-3d8a61b0c7e4\n  skillrt cancel --all"
@@ -20,16 +23,39 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args, context: &Context) -> Outcome {
-    let request = Request::Cancel { run_id: args.run_id.clone() };
-    let answer = Client::connect(&Home::locate()?)?.map(|owner| session::ask_owner(owner, &request, drop));
-    let cancelled: Vec<String> = answer.transpose()?.flatten().unwrap_or_default();
+    output::never_block();
+    let home = Home::locate()?;
+    let answer: Option<Vec<String>> =
+        session::order(&home, &Request::Cancel { run_id: args.run_id.clone() })?;
+    let reached_owner = answer.is_some();
+    let cancelled = answer.unwrap_or_default();
     if let Some(run_id) = args.run_id.filter(|_| cancelled.is_empty()) {
-        return Err(Exit::NotFound
-            .because(format!("no run {run_id} is under way; `skillrt status` lists those that are")));
+        let mut message = format!("no run {run_id} is under way; `skillrt status` lists those that are");
+        if !reached_owner {
+            message = homes::failure(&home, message).message().to_owned();
+        }
+        return Err(Exit::NotFound.because(message));
     }
-    context.print(&serde_json::json!({ "cancelled": cancelled }), |_| match cancelled.as_slice() {
+    if !reached_owner {
+        check_idle(&home)?;
+    }
+    let status: Option<Status> = session::order(&home, &Request::Status)?;
+    let failed = status.and_then(|status| status.check_no_stop_failed().err());
+    let mut json = serde_json::json!({ "cancelled": cancelled });
+    failed.iter().for_each(|moving| json["error"] = moving.to_string().into());
+    context.print(&json, |_| match cancelled.as_slice() {
         [] => output::line("No run was under way."),
         runs => runs.iter().for_each(|run_id| output::line(format!("cancelled {run_id}"))),
     });
-    Ok(Exit::Success)
+    failed.iter().for_each(output::error);
+    Ok(Exit::success_if(failed.is_none()))
+}
+
+/// With no runtime, nothing is moving only if this is the right home and its last runtime ended in good order.
+fn check_idle(home: &Home) -> Result<(), Failure> {
+    homes::check_is_meant(home, "nothing was cancelled")?;
+    if Setup::load_to_stop(home)?.0.needs_recovery() {
+        return Err(Exit::Failed.because("the runtime has died; `skillrt stop` stops every actuator"));
+    }
+    Ok(())
 }

@@ -1,10 +1,9 @@
-use skillrt_host::control::Request;
+use skillrt_host::control::{self, Request};
 use skillrt_host::home::Home;
 
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};
-use crate::output;
-use crate::session::{self, Answer};
+use crate::{homes, output, session};
 
 /// Hold all triggers, even after a restart, while someone works on the machine
 ///
@@ -14,10 +13,23 @@ use crate::session::{self, Answer};
 pub(crate) struct Args {}
 
 pub(crate) fn run(_: Args, context: &Context) -> Outcome {
+    output::never_block();
     let home = Home::locate()?;
-    session::ask(&home, &Request::Pause, drop, |_ownership, _| {
-        Ok(Answer::plain(home.pause_latch().engage()?))
-    })?;
+    homes::check_exists(&home)?;
+    let latch = || control::store_latch(&home, &home.pause_latch());
+    match session::order(&home, &Request::Pause) {
+        Ok(Some(())) => {}
+        Ok(None) => {
+            latch().map_err(|error| homes::failure(&home, format!("the pause cannot be stored: {error}")))?;
+            homes::check_is_meant(&home, "only that home is paused")?;
+        }
+        Err(error) => {
+            // A runtime that no socket reaches still obeys the file.
+            let done =
+                if latch().is_ok() { "the pause is stored, but not confirmed" } else { "the pause failed" };
+            return Err(Exit::Failed.because(format!("{done}: {error}")));
+        }
+    }
     context.print(&serde_json::json!({ "paused": true }), |_| {
         output::line("Triggers are paused until `skillrt resume`. A run that has started goes on.");
     });

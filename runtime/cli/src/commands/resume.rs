@@ -3,8 +3,7 @@ use skillrt_host::home::Home;
 
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};
-use crate::output;
-use crate::session::{self, Answer};
+use crate::{output, session};
 
 /// Let triggers fire again after a pause
 #[derive(clap::Args)]
@@ -13,11 +12,10 @@ pub(crate) struct Args {}
 
 pub(crate) fn run(_: Args, context: &Context) -> Outcome {
     let home = Home::locate()?;
-    session::ask(&home, &Request::Resume, drop, |_ownership, _| {
-        Ok(Answer::plain(home.pause_latch().release()?))
-    })?;
-    context.print(&serde_json::json!({ "paused": false }), |_| {
-        output::line("Triggers fire again. What came during the pause never runs.");
+    let resumed = session::release(&home, &Request::Resume, &home.pause_latch())?;
+    context.print(&serde_json::json!({ "paused": false }), |_| match resumed {
+        true => output::line("Triggers fire again. What came during the pause never runs."),
+        false => output::line("Triggers were not paused."),
     });
     Ok(Exit::Success)
 }

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use skillrt_host::control::{self, ControlError, Ownership, Reached};
 use skillrt_host::home::Home;
-use skillrt_host::settings::Flags;
+use skillrt_host::settings::{Flags, Settings};
 use skillrt_host::{HostRuntime, Mode, Role, Setup};
 
 use crate::context::Context;
@@ -35,9 +35,17 @@ pub(crate) fn run(args: Args, context: &Context) -> Outcome {
     serve(args, false, context)
 }
 
+/// A daemon starts, runs and ends whether or not its output is read.
 pub(super) fn serve(args: Args, dashboard: bool, context: &Context) -> Outcome {
+    let outcome = serve_until_signal(args, dashboard, context);
+    output::never_block();
+    outcome
+}
+
+fn serve_until_signal(args: Args, dashboard: bool, context: &Context) -> Outcome {
     let Args { port, host, connectors, config } = args;
-    let settings = context.settings_with(&Flags { config, connectors, host, port, dashboard })?;
+    let settings = Settings::load(Home::locate()?, &Flags { config, connectors, host, port, dashboard })?;
+    settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     if settings.policy.secured && settings.key_files().provision()? {
         tracing::info!("made the operator's public key, {}", settings.paths.approval_public_key.display());
     }
@@ -46,14 +54,24 @@ pub(super) fn serve(args: Args, dashboard: bool, context: &Context) -> Outcome {
     let ownership = take(&setup.settings.home)?;
     let runtime = HostRuntime::start(setup, Mode::Daemon(ownership))?;
     let url = listen(&runtime)?;
-    let home = runtime.host().settings().home.root();
-    context.print(&serde_json::json!({ "home": home, "url": url }), |_| match &url {
-        Some(url) => output::line(format!("skillrt serves {} at {url}", home.display())),
-        None => output::line(format!("skillrt serves {}", home.display())),
-    });
+    let host = runtime.host().clone();
+    announce(host.settings().home.root().to_owned(), url, Context { json: context.json })?;
     runtime.serve()?;
     tracing::info!("shutting down");
-    Ok(Exit::Success)
+    // The shutdown logs each actuator that has not confirmed its stop.
+    drop(runtime);
+    Ok(Exit::success_if(host.status().check_no_stop_failed().is_ok()))
+}
+
+/// Prints from a thread of its own, since standard output may be a full pipe.
+fn announce(home: PathBuf, url: Option<String>, context: Context) -> std::io::Result<()> {
+    let print = move || {
+        context.print(&serde_json::json!({ "home": home, "url": url }), |_| match &url {
+            Some(url) => output::line(format!("skillrt serves {} at {url}", home.display())),
+            None => output::line(format!("skillrt serves {}", home.display())),
+        });
+    };
+    std::thread::Builder::new().spawn(print).map(drop)
 }
 
 /// Starts the HTTP front, which lasts as long as the runtime does, and returns its URL.

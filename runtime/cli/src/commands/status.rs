@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::exit::{Exit, Failure, Outcome};
 use crate::output::{self, Line, Span, Table, Tone};
 use crate::traces::local_time;
-use crate::{report, session};
+use crate::{homes, report, session};
 
 const REFRESH: Duration = Duration::from_millis(100);
 
@@ -29,6 +29,12 @@ pub(crate) fn run(args: Args, context: &Context) -> Outcome {
     }
     let status = session::status(&home, || Ok(context.setup()?))?;
     context.print(&status, |status| describe(status).into_iter().for_each(output::spans));
+    if status.process.is_none()
+        && !context.json
+        && let Err(doubt) = homes::check_is_meant(&home, "this is the status of that home")
+    {
+        output::warning(doubt.message());
+    }
     Ok(Exit::Success)
 }
 

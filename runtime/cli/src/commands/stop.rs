@@ -1,10 +1,6 @@
-use skillrt_host::control::Request;
-use skillrt_host::home::Home;
-use skillrt_host::{Mode, Status};
-
 use crate::context::Context;
 use crate::exit::Outcome;
-use crate::{report, session};
+use crate::stopping::{self, Order};
 
 /// Cancel every run and stop every actuator, with no latch
 ///
@@ -15,8 +11,5 @@ use crate::{report, session};
 pub(crate) struct Args {}
 
 pub(crate) fn run(_: Args, context: &Context) -> Outcome {
-    let answer = session::ask::<Status>(&Home::locate()?, &Request::Stop, drop, |ownership, on_item| {
-        session::start(context.setup()?, Mode::Command(ownership), &Request::Stop, on_item)
-    })?;
-    Ok(report::stops(&answer.value, context, "Every run is cancelled. The next trigger still fires.".into()))
+    stopping::run(Order::Stop, context)
 }

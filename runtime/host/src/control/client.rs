@@ -18,7 +18,7 @@ use crate::home::Home;
 const PATIENCE: Duration = Duration::from_secs(15);
 /// How long a run may wait for the owner to show that it is awake.
 const GREETING_PATIENCE: Duration = Duration::from_secs(5);
-const RETRY: Duration = Duration::from_millis(5);
+pub(super) const RETRY: Duration = Duration::from_millis(5);
 
 /// Who has the home's ports.
 pub enum Reached {
@@ -44,6 +44,9 @@ pub enum ControlError {
     /// The owner is frozen.
     #[error("the runtime does not answer; end its process, which stops the machine, and start it again")]
     Silent,
+    /// The owner took an order, and has not said that it is done.
+    #[error("the runtime took the order, and did not finish it in time; its disk may be stalled")]
+    Unfinished,
     /// The lock or the socket cannot be used.
     #[error("{state}: {cause}\n  help: run this as the runtime's user, or as a member of its group")]
     Unreachable {
@@ -97,6 +100,28 @@ impl Client {
         connect().map_err(|cause| unreachable(home, cause))
     }
 
+    /// Connects to the owner's spare socket, which takes only what [`Client::order`] sends.
+    pub(super) fn connect_spare(home: &Home) -> Option<Self> {
+        socket::connect_spare(home).map(|stream| Self { stream: BufReader::new(stream), role: None })
+    }
+
+    /// Sends a request that is safe to leave with a frozen owner. The owner has `timeout` to show that it is awake.
+    pub(super) fn order(mut self, request: &Request, timeout: Duration) -> Result<Value, ControlError> {
+        self.send(request);
+        let _ = self.stream.get_ref().set_read_timeout(Some(timeout));
+        self.role()?;
+        let _ = self.stream.get_ref().set_read_timeout(Some(PATIENCE));
+        match self.read::<Frame>() {
+            Err(ControlError::Silent) => Err(ControlError::Unfinished),
+            last => last?.ok_or(ControlError::Died)?.into_answer(),
+        }
+    }
+
+    /// If this fails, what is read next says why.
+    fn send(&self, request: &Request) {
+        let _ = self.stream.get_ref().write_all(&line_of(&Envelope { version: VERSION, request }));
+    }
+
     /// What kind of process the owner is.
     pub fn role(&mut self) -> Result<Role, ControlError> {
         let role = match self.role {
@@ -119,8 +144,7 @@ impl Client {
             let _ = self.stream.get_ref().set_read_timeout(Some(GREETING_PATIENCE));
             self.role()?;
         }
-        // If this fails, what is read next says why.
-        let _ = self.stream.get_ref().write_all(&line_of(&Envelope { version: VERSION, request }));
+        self.send(request);
         self.role()?;
         if request.is_open_ended() {
             let _ = self.stream.get_ref().set_read_timeout(None);

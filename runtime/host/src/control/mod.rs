@@ -5,12 +5,24 @@
 
 mod answer;
 mod client;
+mod orders;
 mod protocol;
+mod running;
 mod server;
 mod socket;
+mod stopping;
+pub(crate) mod upkeep;
 
 pub(crate) use answer::{Asker, answer};
 pub use client::{Client, ControlError, Reached, reach};
+pub use orders::{is_owned, order, order_estop};
 pub use protocol::Request;
-pub(crate) use server::serve;
+pub(crate) use running::is_port_free;
+pub use running::other_running_homes;
+pub(crate) use server::Server;
+pub use skillrt_safety::{Latch, operator_signals};
 pub use socket::Ownership;
+pub use stopping::NotStopped;
+
+pub use crate::operator::store_latch;
+pub use crate::runtime::become_init;

@@ -55,7 +55,7 @@ impl Request {
     /// Whether it can only make a machine stand still. Such a request is obeyed at once, on the links' thread, from
     /// a client of any version, and even from one that has gone.
     pub(super) fn only_stops(&self) -> bool {
-        matches!(self, Self::Estop | Self::Stop | Self::Cancel { .. })
+        matches!(self, Self::Estop | Self::Stop | Self::Cancel { .. } | Self::Pause)
     }
 
     pub(super) fn starts_a_run(&self) -> bool {

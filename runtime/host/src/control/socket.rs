@@ -1,67 +1,186 @@
-//! The lock on a home, and the socket that goes with it.
+//! The lock on a home, and the two sockets that go with it.
+//!
+//! The control socket is a file, whose permissions say who may use it. The spare socket has no file, so nothing that
+//! happens to the disk can take it away. It serves only orders that stop, and only to root and the owner's own user.
 
-use std::fs::{self, File, Permissions, TryLockError};
+use std::fs::{self, File, Metadata, TryLockError};
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::path::PathBuf;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use skillrt_safety::Peer;
 
 use crate::home::Home;
 
-const SOCKET: &str = "control.sock";
+pub(super) const SOCKET: &str = "control.sock";
 const USER_AND_GROUP: u32 = 0o660;
+const ROOT_USER: u32 = 0;
+/// As many waiting connections as the kernel allows.
+const BACKLOG: i32 = -1;
 
 /// The right to open a home's ports and its journal. The kernel frees it when the process dies.
 pub struct Ownership {
-    /// The state directory, locked.
-    _lock: File,
+    home: Home,
+    spare: Option<Spare>,
+    socket: Socket,
+    /// The state directory, locked. It is the last to be dropped.
+    state: File,
+}
+
+/// The control socket. Dropping it removes its file.
+struct Socket {
     listener: UnixListener,
-    socket: PathBuf,
+    path: PathBuf,
+    file: Metadata,
+}
+
+struct Spare {
+    listener: UnixListener,
+    /// The home's inode is the socket's name. While this is open, no other folder is given that inode.
+    _root: OwnedFd,
 }
 
 impl Ownership {
     /// Takes the home, unless another process has it. Clients that connect wait from here on, until served.
-    pub(super) fn try_take(home: &Home) -> io::Result<Option<Self>> {
-        home.make_state_dir()?;
-        let state = File::open(home.state_dir())?;
-        match state.try_lock() {
-            Err(TryLockError::WouldBlock) => return Ok(None),
-            locked => locked?,
+    pub fn try_take(home: &Home) -> io::Result<Option<Self>> {
+        // An owner whose state folder was deleted has lost its lock, and is about to take it again.
+        if connect_spare(home).is_some() {
+            return Ok(None);
         }
-        let socket = home.state_dir().join(SOCKET);
+        let Some(state) = lock_state(home)? else { return Ok(None) };
+        let socket = Socket::bind(home, &state)?;
+        // Anyone can take the spare's name, which must not keep a runtime from starting.
+        Ok(Some(Self { home: home.clone(), spare: Spare::bind(home).ok(), socket, state }))
+    }
+
+    /// Whether the socket's file is the one that this process made. If it is, so is the locked folder around it.
+    pub(super) fn is_intact(&self) -> bool {
+        self.socket.is_in_place()
+    }
+
+    /// Takes the lock and makes the sockets again, as far as they were deleted or replaced.
+    pub(super) fn restore(&mut self) -> io::Result<()> {
+        if let Ok(spare) = Spare::bind(&self.home) {
+            self.spare = Some(spare);
+        }
+        if !is_same_file(&self.home.state_dir(), &self.state.metadata()?) {
+            self.state =
+                lock_state(&self.home)?.ok_or_else(|| io::Error::other("another process has the home"))?;
+        }
+        self.socket = Socket::bind(&self.home, &self.state)?;
+        Ok(())
+    }
+
+    pub(super) fn listener(&self) -> &UnixListener {
+        &self.socket.listener
+    }
+
+    pub(super) fn spare_listener(&self) -> Option<&UnixListener> {
+        self.spare.as_ref().map(|spare| &spare.listener)
+    }
+}
+
+fn lock_state(home: &Home) -> io::Result<Option<File>> {
+    home.make_state_dir()?;
+    let state = File::open(home.state_dir())?;
+    match state.try_lock() {
+        Err(TryLockError::WouldBlock) => Ok(None),
+        locked => Ok(locked.map(|()| Some(state))?),
+    }
+}
+
+/// Whether a process holds the home's lock. This makes nothing.
+pub(super) fn is_locked(home: &Home) -> bool {
+    File::open(home.state_dir())
+        .is_ok_and(|state| matches!(state.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+pub(super) fn is_same_file(path: &Path, file: &Metadata) -> bool {
+    fs::metadata(path).is_ok_and(|found| (found.dev(), found.ino()) == (file.dev(), file.ino()))
+}
+
+impl Socket {
+    fn bind(home: &Home, state: &File) -> io::Result<Self> {
+        let path = home.state_dir().join(SOCKET);
         // One that is there belongs to a process that died.
-        let _ = fs::remove_file(&socket);
-        let listener = UnixListener::bind_addr(&address(home, &state)?)?;
-        fs::set_permissions(&socket, Permissions::from_mode(USER_AND_GROUP))?;
-        Ok(Some(Self { _lock: state, listener, socket }))
+        let _ = fs::remove_file(&path);
+        let listener = listen(&address(home, state)?)?;
+        skillrt_files::adopt(&path, Some(USER_AND_GROUP))?;
+        Ok(Self { listener, file: fs::metadata(&path)?, path })
     }
 
-    /// Must be called inside the runtime that is to serve it.
-    pub(crate) fn listener(&self) -> io::Result<tokio::net::UnixListener> {
-        self.listener.set_nonblocking(true)?;
-        tokio::net::UnixListener::from_std(self.listener.try_clone()?)
+    fn is_in_place(&self) -> bool {
+        is_same_file(&self.path, &self.file)
     }
 }
 
-impl Drop for Ownership {
+impl Drop for Socket {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.socket);
+        if self.is_in_place() {
+            let _ = fs::remove_file(&self.path);
+        }
     }
 }
 
-/// Connects to the home's owner, if one listens.
+impl Spare {
+    fn bind(home: &Home) -> io::Result<Self> {
+        let root = rustix::fs::open(home.root(), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(Self { listener: listen(&spare_address(&fs::metadata(home.root())?)?)?, _root: root })
+    }
+}
+
+/// Connects to the home's owner, if one listens and has room for another connection.
 pub(super) fn connect(home: &Home) -> io::Result<Option<UnixStream>> {
-    match File::open(home.state_dir()).and_then(|state| UnixStream::connect_addr(&address(home, &state)?)) {
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => {
-            Ok(None)
-        }
+    use io::ErrorKind::{ConnectionRefused, NotFound, WouldBlock};
+    match File::open(home.state_dir()).and_then(|state| dial(&address(home, &state)?)) {
+        Err(error) if matches!(error.kind(), NotFound | ConnectionRefused | WouldBlock) => Ok(None),
         connected => connected.map(Some),
     }
 }
 
+/// Connects to the owner's spare socket, if it would serve this user. A stranger who has taken its name is ignored.
+pub(super) fn connect_spare(home: &Home) -> Option<UnixStream> {
+    let root = fs::metadata(home.root()).ok()?;
+    let stream = dial(&spare_address(&root).ok()?).ok()?;
+    let (ours, theirs) = (rustix::process::geteuid().as_raw(), Peer::of(stream.as_fd()).ok()?.user);
+    (ours == theirs || (ours == ROOT_USER && theirs == root.uid())).then_some(stream)
+}
+
+/// Whether the client at the far end of `stream` may use the spare socket.
+pub(super) fn may_use_spare(stream: &impl AsFd) -> bool {
+    let ours = rustix::process::geteuid().as_raw();
+    Peer::of(stream.as_fd()).is_ok_and(|client| [ROOT_USER, ours].contains(&client.user))
+}
+
+fn non_blocking_socket() -> io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    Ok(rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?)
+}
+
+fn listen(address: &SocketAddrUnix) -> io::Result<UnixListener> {
+    let socket = non_blocking_socket()?;
+    rustix::net::bind(&socket, address)?;
+    rustix::net::listen(&socket, BACKLOG)?;
+    Ok(socket.into())
+}
+
+/// Fails at a full backlog, where `UnixStream::connect` would wait for ever.
+fn dial(address: &SocketAddrUnix) -> io::Result<UnixStream> {
+    let stream = UnixStream::from(non_blocking_socket()?);
+    rustix::net::connect(&stream, address)?;
+    stream.set_nonblocking(false).map(|()| stream)
+}
+
 /// A socket's address holds about 100 bytes, so a home with a longer path is reached through its open directory.
-fn address(home: &Home, state: &File) -> io::Result<SocketAddr> {
-    SocketAddr::from_pathname(home.state_dir().join(SOCKET))
-        .or_else(|_| SocketAddr::from_pathname(format!("/proc/self/fd/{}/{SOCKET}", state.as_raw_fd())))
+fn address(home: &Home, state: &File) -> io::Result<SocketAddrUnix> {
+    Ok(SocketAddrUnix::new(home.state_dir().join(SOCKET))
+        .or_else(|_| SocketAddrUnix::new(format!("/proc/self/fd/{}/{SOCKET}", state.as_raw_fd())))?)
+}
+
+fn spare_address(root: &Metadata) -> io::Result<SocketAddrUnix> {
+    Ok(SocketAddrUnix::new_abstract_name(format!("skillrt/{}:{}", root.dev(), root.ino()).as_bytes())?)
 }

@@ -1,6 +1,7 @@
 //! Starts the guard, and replaces it if it dies.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use std::{io, thread};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
 use super::message::{self, Buffer, Message};
-use super::{GuardLink, GuardOptions};
+use super::{GuardLink, GuardOptions, PROCESS_NAME};
 use crate::shared::Shared;
 use crate::{ActuatorId, timer};
 
@@ -49,7 +50,7 @@ impl Guard {
     fn start(shared: &Shared, options: &mut GuardOptions, priority: Option<u8>) -> io::Result<Self> {
         let (socket, theirs) =
             socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-        let process = options.command.stdin(theirs).stdout(Stdio::null()).spawn();
+        let process = options.command.arg0(PROCESS_NAME).stdin(theirs).stdout(Stdio::null()).spawn();
         // The command would otherwise keep the far end open, and hide the guard's death.
         options.command.stdin(Stdio::null());
         let guard = Self { process: process?, socket };

@@ -5,6 +5,7 @@
 //! between them closes, the guard writes those stops. When the runtime falls silent, the guard first kills it,
 //! so that it cannot wake up and drive. That also closes its MQTT connections, whose last wills are stops.
 
+mod init;
 mod keeper;
 mod link;
 mod message;
@@ -15,9 +16,13 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::process::Command;
 use std::time::Duration;
 
+pub use init::become_init;
 pub(crate) use keeper::keep;
 pub(crate) use link::{GuardLink, Receipt};
 pub use process::main;
+
+/// The guard's name in the list of processes. It is not the runtime's, so that a kill by name leaves the guard alive.
+const PROCESS_NAME: &str = "stop-guard";
 
 /// How to start the guard.
 #[derive(Debug)]

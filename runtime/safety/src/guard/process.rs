@@ -1,5 +1,6 @@
 //! The guard's own program.
 
+use std::ffi::CString;
 use std::io::{self, Write};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::process::ExitCode;
@@ -7,9 +8,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, getppid, kill_process, setsid};
+use rustix::process::{DumpableBehavior, Pid, Signal, getppid, kill_process, set_dumpable_behavior, setsid};
 
 use super::message::{self, Buffer, Message};
+use super::{PROCESS_NAME, init};
 use crate::machine::{ActuatorSet, MAX_ACTUATORS};
 use crate::safety::PATIENCE;
 use crate::{ActuatorId, RealTime, sys};
@@ -33,11 +35,21 @@ struct Guard<'a> {
 
 /// Runs the guard until its runtime has ended. Standard input is the socket that the runtime gave it.
 pub fn main() -> ExitCode {
+    _ = CString::new(PROCESS_NAME).map(|name| rustix::thread::set_name(&name));
+    // This hides /proc/PID/exe from all but root, and with it from `pidof` and from a kill by the program's path.
+    _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
+    if let Some((name, arguments)) = init::arguments() {
+        return init::run(name, arguments).unwrap_or_else(|error| {
+            _ = writeln!(io::stderr(), "skillrt: process 1 cannot start the runtime: {error}");
+            ExitCode::FAILURE
+        });
+    }
     match Guard::greet(rustix::stdio::stdin()) {
         Ok(mut guard) => {
             let fate = guard.watch();
             guard.write_stops();
-            guard.unlock_ports();
+            // Before the message, which can block and would then keep the next runtime from the ports.
+            guard.close_ports();
             if !guard.moving.is_empty() {
                 _ = writeln!(
                     io::stderr(),
@@ -128,8 +140,8 @@ impl<'a> Guard<'a> {
     }
 
     /// A terminal can stay exclusive after its opener's death, which would keep the next runtime out.
-    fn unlock_ports(&self) {
-        for port in self.ports.iter().flatten() {
+    fn close_ports(&mut self) {
+        for port in self.ports.iter_mut().filter_map(Option::take) {
             _ = rustix::termios::ioctl_tiocnxcl(&port.descriptor);
         }
     }

@@ -55,8 +55,13 @@ pub(super) async fn follow(State(door): Shared) -> Sse<impl Stream<Item = Result
 
 /// Takes no slot and reads no body, so that no load can refuse it.
 pub(super) async fn estop(State(door): Shared) -> Answer {
-    door.host.estop().await.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
-    Ok(Json(json!(door.host.status())))
+    let latched = door.host.estop().await;
+    let status = door.host.status();
+    let unconfirmed =
+        |moving| Refusal::new(StatusCode::BAD_GATEWAY, format!("the e-stop is engaged, but {moving}"));
+    status.check_stopped().map_err(unconfirmed)?;
+    latched.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
+    Ok(Json(json!(status)))
 }
 
 pub(super) async fn overview(State(door): Shared, _slot: Slot) -> Answer {

@@ -70,7 +70,7 @@ pub(crate) async fn call(host: &Host, name: &str, args: Map<String, Value>, call
         "execute_skill" => runs::execute(host, parse(args)?, caller).await,
         "health_metrics" => answer(host.traces().health(parse(args)?).await?),
         "blocked_shell_attempts" => runs::blocked_shell(host, parse(args)?).await,
-        "cancel_run" => runs::cancel(host, parse(args)?),
+        "cancel_run" => runs::cancel(host, parse(args)?).await,
         "estop" => runs::estop(host).await,
         "robot_status" => answer(host.status()),
         "runtime_capabilities" => capabilities::describe(host, parse(args)?).await,

@@ -46,16 +46,25 @@ pub(super) struct Cancel {
     run_id: String,
 }
 
-pub(super) fn cancel(host: &Host, Cancel { run_id }: Cancel) -> Answer {
-    Ok(json!({ "cancelled": host.cancel(&run_id), "run_id": run_id }))
+pub(super) async fn cancel(host: &Host, Cancel { run_id }: Cancel) -> Answer {
+    let cancelled = host.cancel(&run_id);
+    if cancelled {
+        host.until_ended(std::slice::from_ref(&run_id)).await;
+        let stopped = host.status().check_no_stop_failed();
+        stopped.map_err(|moving| failed(format!("the run is cancelled, but {moving}")))?;
+    }
+    Ok(json!({ "cancelled": cancelled, "run_id": run_id }))
 }
 
 pub(super) async fn estop(host: &Host) -> Answer {
+    let latched = host.estop().await;
+    let status = host.status();
+    status.check_stopped().map_err(|moving| failed(format!("the e-stop is engaged, but {moving}")))?;
     let mut engaged = json!({ "estop": true });
-    if let Err(error) = host.estop().await {
-        engaged["warning"] = format!("the e-stop is engaged, but will not outlast a restart: {error}").into();
+    if let Err(error) = latched {
+        engaged["warning"] = error.to_string().into();
     }
-    engaged["status"] = answer(host.status())?;
+    engaged["status"] = answer(status)?;
     Ok(engaged)
 }
 

@@ -1,0 +1,61 @@
+//! An order that found no runtime may have gone to the wrong home, as under `sudo` or after a typo (S14).
+
+use skillrt_host::Setup;
+use skillrt_host::control;
+use skillrt_host::home::Home;
+
+use crate::exit::{Exit, Failure};
+
+/// Fails unless the home is a folder with something in it.
+pub(crate) fn check_exists(home: &Home) -> Result<(), Failure> {
+    let is_missing = match std::fs::read_dir(home.root()) {
+        Ok(mut files) => files.next().is_none(),
+        Err(error) => error.kind() != std::io::ErrorKind::PermissionDenied,
+    };
+    if is_missing {
+        return Err(failure(
+            home,
+            format!("there is no home at {}, so nothing was done", home.root().display()),
+        ));
+    }
+    Ok(())
+}
+
+/// For an order that reached neither a runtime nor an actuator. While another home is running, it fails, unless the
+/// user has named this home and its actuators are there and free.
+pub(crate) fn check_is_meant(home: &Home, done: &str) -> Result<(), Failure> {
+    check_exists(home)?;
+    let has_own_machine = || Setup::load_to_stop(home).is_ok_and(|(setup, _)| setup.has_free_actuators());
+    check(home, done, || is_named() && has_own_machine())
+}
+
+/// For an order that had an effect with no runtime. While another home is running, it fails unless the user has named
+/// this one.
+pub(crate) fn check_is_named(home: &Home, done: &str) -> Result<(), Failure> {
+    check(home, done, is_named)
+}
+
+fn check(home: &Home, done: &str, is_evidently_meant: impl FnOnce() -> bool) -> Result<(), Failure> {
+    if control::other_running_homes(home).is_empty() || is_evidently_meant() {
+        return Ok(());
+    }
+    Err(failure(home, format!("no runtime is running in {}; {done}", home.root().display())))
+}
+
+fn is_named() -> bool {
+    std::env::var_os("SKILLSCRIPT_HOME").is_some_and(|path| !path.is_empty())
+}
+
+/// A failure that also names the other homes that are running.
+pub(crate) fn failure(home: &Home, mut message: String) -> Failure {
+    let others = control::other_running_homes(home);
+    if !others.is_empty() {
+        message.push_str(
+            "\n  help: these homes are running, and were sent nothing. To reach one, repeat the command with",
+        );
+    }
+    for other in others {
+        message.push_str(&format!("\n    SKILLSCRIPT_HOME={}", other.display()));
+    }
+    Exit::Failed.because(message)
+}

@@ -1,0 +1,366 @@
+//! The orders that stop do what they can first and say what they could not, whatever state the home is in (S8, S14).
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use super::*;
+
+const STOP_DRIVE_STOP: &[&str] = &["STOP", "DRIVE 0.5", "STOP"];
+
+/// A daemon whose motor is moving.
+fn driving() -> (Device, Home, Process) {
+    let device = Device::motor();
+    let home = home_with(&device);
+    let daemon = serve(&home);
+    drive(&home, &device);
+    (device, home, daemon)
+}
+
+#[track_caller]
+fn drive(home: &Home, device: &Device) {
+    ask(home, &["event", "drive"]);
+    device.wait_for(&["DRIVE"]);
+}
+
+fn state(home: &Home, name: &str) -> PathBuf {
+    home.path().join("state").join(name)
+}
+
+/// Runs `script` with the command as its arguments, as root of a user namespace with the given others.
+fn unshared(namespaces: &[&str], script: &str, command: &Command) -> Command {
+    let mut unshare = Command::new("unshare");
+    unshare.arg("--map-root-user").args(namespaces).args(["sh", "-c", script, "sh"]);
+    unshare.arg(command.get_program()).args(command.get_args()).stdin(std::process::Stdio::null());
+    unshare.env_clear().envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    unshare
+}
+
+fn with_read_only_home(home: &Home, args: &[&str]) -> Process {
+    let script = r#"mount --bind -o ro "$SKILLSCRIPT_HOME" "$SKILLSCRIPT_HOME" && exec "$@""#;
+    Process::spawn(&mut unshared(&["--mount"], script, &home.command(args)))
+}
+
+fn children_of(process: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten();
+    let lists: String =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+    lists.split_whitespace().map(|child| child.parse().unwrap()).collect()
+}
+
+fn signal(process: u32, signal: Signal) {
+    rustix::process::kill_process(rustix::process::Pid::from_raw(process.cast_signed()).unwrap(), signal)
+        .unwrap();
+}
+
+#[track_caller]
+fn assert_no_kill_by_name_finds(process: u32) {
+    for file in ["comm", "cmdline"] {
+        let name = fs::read_to_string(format!("/proc/{process}/{file}")).unwrap();
+        assert!(name.starts_with("stop-guard") && !name.contains("skillrt"), "{file} is {name:?}");
+    }
+}
+
+/// A pipe that takes no more, and its reader.
+fn full_pipe() -> (std::io::PipeReader, std::io::PipeWriter) {
+    let (reader, writer) = std::io::pipe().unwrap();
+    rustix::io::ioctl_fionbio(&writer, true).unwrap();
+    while rustix::io::write(&writer, &[b'x'; 4096]).is_ok() {}
+    rustix::io::ioctl_fionbio(&writer, false).unwrap();
+    (reader, writer)
+}
+
+/// A child whose output goes to a pipe. It is killed when this is dropped.
+struct Unread(std::process::Child);
+
+impl Unread {
+    fn spawn(home: &Home, args: &[&str], pipe: &std::io::PipeWriter) -> Self {
+        Self(
+            home.command(args)
+                .stdout(pipe.try_clone().unwrap())
+                .stderr(pipe.try_clone().unwrap())
+                .spawn()
+                .unwrap(),
+        )
+    }
+
+    #[track_caller]
+    fn exit_code(mut self) -> Option<i32> {
+        wait_for("the process to exit", || self.0.try_wait().unwrap()).code()
+    }
+}
+
+impl Drop for Unread {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+#[test]
+fn s14_an_order_to_the_wrong_home_fails_makes_no_home_and_names_the_running_one() {
+    let (device, running, _daemon) = driving();
+    let scratch = Home::new();
+    let typo = scratch.path().join("typo");
+    let mut absent = Device::motor();
+    absent.unplug();
+    let other_device = Device::motor();
+    let default = home_with(&other_device).env("SKILLSCRIPT_HOME", "");
+    fs::rename(default.path(), default.path().with_file_name(".skillscript")).unwrap();
+    let missing = scratch.env("SKILLSCRIPT_HOME", typo.to_str().unwrap());
+    for wrong in [missing, Home::new(), home_with(&absent), home_with(&device), default] {
+        let orders = [
+            &["resume"][..],
+            &["estop", "--release"],
+            &["cancel", "--all"],
+            &["pause"],
+            &["stop"],
+            &["estop"],
+        ];
+        for order in orders {
+            let output = wrong.run(order).exited(1).says(&[running.path().to_str().unwrap()]);
+            assert!(!output.stdout.contains("engaged"), "{output:?}");
+            assert!(!typo.exists());
+        }
+    }
+    let untouched = status(&running);
+    assert_eq!((&untouched["estop"], &untouched["paused"]), (&json!(false), &json!(false)));
+    device.assert_received(&["STOP", "DRIVE 0.5"]);
+}
+
+#[test]
+fn s8_each_order_works_with_the_socket_or_the_whole_state_folder_deleted() {
+    for order in [&["estop"][..], &["stop"], &["cancel", "--all"], &["pause"]] {
+        for deleted in ["control.sock", ""] {
+            let (device, home, daemon) = driving();
+            let path = state(&home, deleted);
+            wait_until("the deletion", || {
+                fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).is_ok()
+            });
+            ask(&home, order);
+            device.assert_received(if order == ["pause"] { &STOP_DRIVE_STOP[..2] } else { STOP_DRIVE_STOP });
+
+            wait_until("the socket to return", || UnixStream::connect(state(&home, "control.sock")).is_ok());
+            assert!(fs::File::open(state(&home, "")).unwrap().try_lock().is_err(), "the lock is held again");
+            assert_eq!(status(&home)["process"]["pid"], daemon.id());
+            assert_eq!(state(&home, "estop").exists(), order == ["estop"]);
+            assert_eq!(state(&home, "paused").exists(), order == ["pause"]);
+        }
+    }
+}
+
+#[test]
+fn s8_a_latch_made_by_hand_is_obeyed_and_removing_it_releases_nothing() {
+    let (device, home, _daemon) = driving();
+    for (name, release) in [("paused", &["resume"][..]), ("estop", &["estop", "--release"])] {
+        let latch = home.write(&format!("state/{name}"), "");
+        wait_until("the daemon to obey the file", || status(&home)[name] == true);
+        fs::remove_file(&latch).unwrap();
+        wait_until("the file to return", || latch.exists());
+        assert_eq!(status(&home)[name], true);
+        ask(&home, release);
+        assert!(status(&home)[name] == false && !latch.exists());
+    }
+    device.assert_received(STOP_DRIVE_STOP);
+}
+
+#[test]
+fn s8_a_plain_execute_obeys_the_latch_too() {
+    let device = Device::motor();
+    let home = home_with(&device);
+    let mut run = home.spawn(&["execute", "drive", "--json"]);
+    device.wait_for(&["DRIVE"]);
+    fs::remove_file(state(&home, "control.sock")).unwrap();
+    home.write("state/estop", "");
+    assert_eq!(run.wait().exited(1).json()["errors"][0]["class"], "EmergencyStop");
+    device.assert_received(STOP_DRIVE_STOP);
+}
+
+#[test]
+fn s8_with_no_socket_and_a_disk_that_takes_nothing_the_estop_stops_and_says_that_it_will_not_last() {
+    let device = Device::motor();
+    let home = home_with(&device).unprivileged();
+    let _daemon = serve(&home);
+    drive(&home, &device);
+    let set_mode = |mode| fs::set_permissions(state(&home, ""), fs::Permissions::from_mode(mode)).unwrap();
+    wait_until("the socket to stay away", || {
+        set_mode(0o770);
+        let _ = fs::remove_file(state(&home, "control.sock"));
+        set_mode(0o550);
+        !state(&home, "control.sock").exists()
+    });
+    let output = home.run(&["estop"]);
+    let after = status(&home);
+    set_mode(0o770);
+    output.exited(1).says(&["a restart would release it", "motor", "stopped"]);
+    assert!(after["estop"] == true && after["faults"].to_string().contains("e-stop"), "{after}");
+    device.assert_received(STOP_DRIVE_STOP);
+}
+
+#[test]
+fn s8_the_estop_kills_a_frozen_daemon_and_stops_the_machine_itself() {
+    let (device, home, mut daemon) = driving();
+    daemon.signal(Signal::STOP);
+    home.run(&["estop"]).exited(0).says(&["frozen", "motor", "stopped"]);
+    assert!(!daemon.wait().status.success());
+    assert_eq!(status(&home)["estop"], true);
+    device.assert_received(STOP_DRIVE_STOP);
+}
+
+#[test]
+fn s4_clients_that_say_nothing_cannot_keep_the_estop_out() {
+    let (device, home, daemon) = driving();
+    let limited = Command::new("prlimit").args(["--nofile=100", "--pid", &daemon.id().to_string()]).status();
+    assert!(limited.unwrap().success());
+    let _silent: Vec<_> =
+        (0..150).map(|_| UnixStream::connect(state(&home, "control.sock")).unwrap()).collect();
+    ask(&home, &["stop"]);
+    device.assert_received(STOP_DRIVE_STOP);
+}
+
+#[test]
+fn s8_a_read_only_home_is_stopped_and_not_called_latched() {
+    let device = Device::motor();
+    let home = home_with(&device);
+    let output = with_read_only_home(&home, &["estop", "--json"]).wait().exited(1).says(&["not latched"]);
+    assert_eq!(output.json()["estop"], false);
+    device.assert_received(&["STOP"]);
+}
+
+#[test]
+fn s14_the_estop_waits_for_a_link_that_is_slow_to_open() {
+    let is_booted = Arc::new(AtomicBool::new(false));
+    let answers = Arc::clone(&is_booted);
+    let device = Device::answering(move |line| motor(line).filter(|_| answers.load(SeqCst)));
+    let mut entry = device.entry();
+    entry["config"]["ready"] = json!("^BOOTED");
+    entry["config"]["readyTimeoutMs"] = json!(25_000);
+    let home = wired(&json!({ "motor": entry }));
+    let mut estop = home.spawn(&["estop"]);
+    wait_until("the latch", || state(&home, "estop").exists());
+    std::thread::sleep(Duration::from_millis(6500));
+    is_booted.store(true, SeqCst);
+    let booted = Instant::now();
+    device.send("BOOTED\n");
+    estop.wait().exited(0).says(&["motor  stopped"]);
+    assert!(device.timed_lines().iter().any(|line| line.text == "STOP" && line.at > booted));
+}
+
+/// A daemon whose moving motor has stopped answering.
+fn driving_deaf() -> (Device, Home, Daemon) {
+    let mut is_deaf = false;
+    let device = Device::answering(move |line| {
+        let reply = motor(line).filter(|_| !is_deaf);
+        is_deaf |= line.starts_with("DRIVE");
+        reply
+    });
+    let home = home_with(&device);
+    let daemon = home.daemon(&[if cfg!(feature = "web") { "dashboard" } else { "serve" }]);
+    drive(&home, &device);
+    (device, home, daemon)
+}
+
+#[test]
+fn s14_an_unconfirmed_stop_fails_every_order_and_the_daemons_exit() {
+    let (_device, home, daemon) = driving_deaf();
+    for order in [&["cancel", "--all"][..], &["stop"], &["estop"]] {
+        home.run(order).exited(1).says(&["motor may be moving"]);
+    }
+    daemon.terminate().exited(1).says(&["may be moving"]);
+}
+
+#[cfg(feature = "web")]
+#[test]
+fn s14_an_unconfirmed_stop_fails_the_orders_over_http_and_mcp() {
+    let (_device, home, daemon) = driving_deaf();
+    let cancel = daemon.tool("cancel_run", json!({ "run_id": wait_for_runs(&home, 1)[0] }));
+    for answer in [cancel, daemon.tool("estop", json!({}))] {
+        assert!(answer.unwrap_err().to_string().contains("motor may be moving"));
+    }
+    let (code, answer) = daemon.post("/api/v1/estop", &json!({}));
+    assert!(code == 502 && answer.to_string().contains("motor may be moving"), "{code} {answer}");
+}
+
+#[test]
+fn s14_a_stop_that_no_device_answers_is_called_sent() {
+    let device = Device::answering(|_| None);
+    let mut entry = device.entry();
+    entry["config"]["onAbort"] = json!({ "send": "STOP\n" });
+    let output =
+        wired(&json!({ "motor": entry })).run(&["stop"]).exited(0).says(&["stop sent", "not confirmed"]);
+    assert!(!output.stdout.contains("stopped"));
+}
+
+#[test]
+fn s6_the_guard_does_not_share_the_runtimes_name() {
+    let (_device, _home, daemon) = driving();
+    let [guard] = children_of(daemon.id())[..] else { panic!("the daemon's one child is its guard") };
+    assert_no_kill_by_name_finds(guard);
+}
+
+#[test]
+fn s6_as_process_1_the_guard_outlives_the_runtime_and_signals_and_exit_codes_pass() {
+    let in_container = |home: &Home, args: &[&str]| {
+        let namespaces = ["--pid", "--fork", "--kill-child", "--mount-proc"];
+        Process::spawn(&mut unshared(&namespaces, r#"exec "$@""#, &home.command(args)))
+    };
+    in_container(&Home::new(), &["no such command"]).wait().exited(64).says(&["no such command"]);
+    for crashes in [true, false] {
+        let device = Device::motor();
+        let home = home_with(&device);
+        let mut container = in_container(&home, &["serve", "--port", "0"]);
+        wait_until("the daemon to start", || !container.stdout().is_empty());
+        drive(&home, &device);
+        let init = children_of(container.id())[0];
+        assert_no_kill_by_name_finds(init);
+        if crashes {
+            // A guard that is slow to be scheduled still gets its turn.
+            let runtime = children_of(init)[0];
+            let guard = children_of(runtime)[0];
+            signal(guard, Signal::STOP);
+            signal(runtime, Signal::KILL);
+            wait_until("the runtime to be reaped", || !children_of(init).contains(&runtime));
+            signal(guard, Signal::CONT);
+        } else {
+            signal(init, Signal::TERM);
+        }
+        container.wait().exited(if crashes { 137 } else { 0 });
+        device.assert_received(STOP_DRIVE_STOP);
+    }
+}
+
+#[test]
+fn s4_with_output_that_nobody_reads_the_daemon_runs_and_every_order_ends() {
+    let device = Device::motor();
+    let home = home_with(&device).env("SKILLSCRIPT_NOTHING_KNOWN", "gives a warning");
+    home.skill_of("tick", &[MOVES, "# Triggers: cron: * * * * * *"], &["$ motor.drive speed=1"]);
+    let (_unread, pipe) = full_pipe();
+    let daemon = Unread::spawn(&home, &["serve", "--port", "0"], &pipe);
+    device.wait_for(&["DRIVE 1"]);
+    assert_eq!(Unread::spawn(&home, &["pause"], &pipe).exit_code(), Some(0));
+    signal(daemon.0.id(), Signal::TERM);
+    assert_eq!(daemon.exit_code(), Some(0));
+
+    let before = device.lines().len();
+    assert_eq!(Unread::spawn(&home, &["estop"], &pipe).exit_code(), Some(0));
+    assert!(device.lines().len() > before);
+}
+
+#[test]
+fn under_nohup_the_daemon_stays_on_sighup() {
+    let device = Device::motor();
+    let home = home_with(&device);
+    let (serve, mut nohup) = (home.command(&["serve", "--port", "0"]), Command::new("nohup"));
+    nohup.arg(serve.get_program()).args(serve.get_args());
+    nohup.env_clear().envs(serve.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let daemon = Process::spawn(&mut nohup);
+    wait_until("the daemon to start", || !daemon.stdout().is_empty());
+    daemon.signal(Signal::HUP);
+    drive(&home, &device);
+    assert_eq!(status(&home)["process"]["pid"], daemon.id());
+    end(daemon, Signal::TERM).exited(0);
+}
