@@ -55,6 +55,13 @@ pub trait Connector: Send + Sync {
     /// Calls one tool and returns its result.
     async fn call(&self, call: Call<'_>) -> Result<Value, ConnectorError>;
 
+    /// What the far end last said, with its odd bytes spelt out, for the error of a call that got no answer.
+    ///
+    /// Empty if it has said nothing, and `None` if the connector does not keep that.
+    fn last_heard(&self) -> Option<String> {
+        None
+    }
+
     /// Closes the link in good order. The host calls this last, after every stop has been made.
     async fn close(&self) {}
 }

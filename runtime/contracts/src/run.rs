@@ -135,6 +135,8 @@ pub mod class {
     pub const ACTUATOR_BUSY: &str = "ActuatorBusy";
     /// The actuator has not confirmed its last stop. A skill can catch this.
     pub const ACTUATOR_FAULTED: &str = "ActuatorFaulted";
+    /// An armed device announced a fault.
+    pub const DEVICE_FAULT: &str = "DeviceFault";
     /// The e-stop is engaged.
     pub const EMERGENCY_STOP: &str = "EmergencyStop";
     /// The run was cancelled, preempted or shut down, or it lost an armed actuator's link.

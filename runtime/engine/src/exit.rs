@@ -123,6 +123,8 @@ impl Session<'_> {
     /// `None` for an unconfirmed stop, which has an error whatever cut the run.
     fn cut_error(&mut self, cut: Cut) -> Option<RunError> {
         let name = |actuator| self.run.safety().actuator_name(actuator);
+        let cause =
+            |actuator| self.run.safety().last_cause(actuator).map_or(String::new(), |it| format!(": {it}"));
         let (class, message) = match cut {
             Cut::StopUnconfirmed(_) => return None,
             Cut::Deadline => (class::DEADLINE_EXCEEDED, self.deadline_message()),
@@ -139,10 +141,16 @@ impl Session<'_> {
             Cut::Preempted(id) => {
                 (class::RUN_CANCELLED, format!("a run of higher priority took `{}`", name(id)))
             }
-            Cut::LinkLost(id) => {
-                (class::RUN_CANCELLED, format!("the link to `{}` was lost while armed", name(id)))
+            Cut::LinkLost(id) => (
+                class::RUN_CANCELLED,
+                format!("the link to `{}` was lost while armed{}", name(id), cause(id)),
+            ),
+            Cut::DeviceStopped(id) => {
+                (class::RUN_CANCELLED, format!("`{}` stopped by itself{}", name(id), cause(id)))
             }
-            Cut::DeviceStopped(id) => (class::RUN_CANCELLED, format!("`{}` stopped by itself", name(id))),
+            Cut::DeviceFault(id) => {
+                (class::DEVICE_FAULT, format!("`{}` reported a fault{}", name(id), cause(id)))
+            }
         };
         Some(self.run_error(class, message))
     }

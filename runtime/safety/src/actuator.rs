@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::guard::{GuardCopy, Receipt};
 use crate::safety::PATIENCE;
 use crate::shared::{Link, Shared, State};
+use crate::terms::StopRules;
 use crate::{ActuatorId, ActuatorSpec, ActuatorState, Cut, Epoch, Refusal, Wire};
 
 /// How soon a wire that had no room is offered the bytes again.
@@ -33,6 +34,11 @@ impl Actuator {
     /// What it was added with.
     pub fn spec(&self) -> &ActuatorSpec {
         &self.spec
+    }
+
+    /// Sets how its stops differ from the plain case. Call it before the link is up.
+    pub fn set_stop_rules(&self, rules: StopRules) {
+        self.shared.step(|state| state.machine.set_stop_rules(self.id, rules));
     }
 
     /// The link is open. This sends a stop, and commands wait until that has been confirmed.
@@ -88,12 +94,40 @@ impl Actuator {
         self.shared.step(|state| state.machine.confirm_stop(self.id, epoch));
     }
 
+    /// The link's reader has found no answer to the stop of `epoch`. See [`Wire::stop_overdue`].
+    pub fn fail_stop(&self, epoch: Epoch) {
+        self.shared.step(|state| state.machine.fail_stop(self.id, epoch));
+    }
+
+    /// Sends the stop again now, if it is still unconfirmed.
+    pub fn repeat_stop(&self) {
+        self.shared.step(|state| state.machine.repeat_stop(self.id));
+    }
+
     /// The device has stopped by itself. This ends the run that owns it, and sends a stop.
     pub fn stopped_itself(&self) {
         self.shared.step(|state| state.machine.interrupt(self.id, Cut::DeviceStopped(self.id)));
     }
 
-    /// Sends a stop, so that it can be timed, unless the actuator is in use or offline. Returns whether it did.
+    /// Ends the run that owns it with `cut`, such as [`Cut::DeviceFault`], and sends a stop. `cause` is for the run's
+    /// error. Returns whether it was moving; if not, this does nothing.
+    pub fn interrupt(&self, cut: fn(ActuatorId) -> Cut, cause: &str) -> bool {
+        // The old cause is freed here, outside the lock.
+        let mut cause = Some(cause.into());
+        self.shared.step(|state| {
+            let is_moving = matches!(
+                state.machine.actuators()[self.id.0].state(),
+                ActuatorState::Armed | ActuatorState::Held
+            );
+            if is_moving {
+                std::mem::swap(&mut state.causes[self.id.0], &mut cause);
+                state.machine.interrupt(self.id, cut(self.id));
+            }
+            is_moving
+        })
+    }
+
+    /// Sends a stop, whatever [`StopRules::idle`] says, unless the actuator is in use or offline. Returns whether it did.
     pub fn stop_if_idle(&self) -> bool {
         self.shared.step(|state| state.machine.stop_if_idle(self.id))
     }
@@ -112,20 +146,25 @@ impl Actuator {
     /// Sends a request that moves nothing. It needs no run and no ownership, and never goes ahead of a stop.
     pub async fn query(&self, bytes: &[u8]) -> Result<(), Refusal> {
         loop {
-            let written = self.shared.step(|state| {
-                state.carry_out(&self.shared.clock);
-                if state.machine.actuators()[self.id.0].owes_stop() {
-                    return Some(Err(io::ErrorKind::WouldBlock.into()));
-                }
-                state.wire(self.id).map(|wire| wire.query(bytes))
-            });
-            match written.ok_or(Refusal::Offline)? {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            match self.try_query(bytes) {
+                Err(Refusal::Wire(error)) if error.kind() == io::ErrorKind::WouldBlock => {
                     tokio::time::sleep(WIRE_RETRY).await
                 }
-                written => return written.map_err(Refusal::Wire),
+                written => return written,
             }
         }
+    }
+
+    /// [`Actuator::query`], which fails with [`io::ErrorKind::WouldBlock`] where that would wait.
+    pub fn try_query(&self, bytes: &[u8]) -> Result<(), Refusal> {
+        let written = self.shared.step(|state| {
+            state.carry_out(&self.shared.clock);
+            if state.machine.actuators()[self.id.0].owes_stop() {
+                return Some(Err(io::ErrorKind::WouldBlock.into()));
+            }
+            state.wire(self.id).map(|wire| wire.query(bytes))
+        });
+        written.ok_or(Refusal::Offline)?.map_err(Refusal::Wire)
     }
 
     /// Waits, without limit, for the link, and then for the device to confirm its stop. A device gets a second

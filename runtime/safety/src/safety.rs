@@ -100,6 +100,16 @@ impl Safety {
         self.shared.step(|state| Arc::clone(&state.machine.actuators()[id.0].spec.name))
     }
 
+    /// What the actuator's link last gave as the cause of a [`Cut`], with [`Actuator::interrupt`].
+    pub fn last_cause(&self, id: ActuatorId) -> Option<Arc<str>> {
+        self.shared.step(|state| state.causes[id.0].clone())
+    }
+
+    /// Whether every actuator is stopped.
+    pub fn is_at_rest(&self) -> bool {
+        self.shared.step(|state| is_at_rest(&state.machine))
+    }
+
     /// Dates a run that has just been accepted. Pass the result to [`Safety::begin`].
     pub fn admit(&self) -> Admission {
         self.shared.step(|state| state.machine.admit())

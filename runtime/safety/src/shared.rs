@@ -27,6 +27,8 @@ pub(crate) struct State {
     pub(crate) machine: Machine,
     /// Indexed by actuator.
     pub(crate) links: [Option<Link>; MAX_ACTUATORS],
+    /// Indexed by actuator. See [`Safety::last_cause`](crate::Safety::last_cause).
+    pub(crate) causes: [Option<Arc<str>>; MAX_ACTUATORS],
     /// Indexed by run slot.
     pub(crate) run_ids: Vec<Option<Arc<str>>>,
     pub(crate) guard: Option<GuardLink>,
@@ -50,6 +52,9 @@ impl State {
                     if self.wire(id).is_some_and(|wire| wire.stop(epoch).is_ok()) {
                         self.machine.stop_written(id, clock.now());
                     }
+                }
+                Action::AskReader(id, epoch) => {
+                    self.wire(id).into_iter().for_each(|wire| wire.stop_overdue(epoch))
                 }
                 Action::Heartbeat(moving) => self.tell_guard(|guard| guard.heartbeat(moving)),
                 Action::Renew(id, grant) => self.wire(id).into_iter().for_each(|wire| wire.renew(grant)),
@@ -91,6 +96,7 @@ impl Shared {
         let state = State {
             machine: Machine::new(clock.now(), max_runs),
             links: [const { None }; MAX_ACTUATORS],
+            causes: [const { None }; MAX_ACTUATORS],
             run_ids: vec![None; max_runs],
             guard: None,
             alarm_at: None,

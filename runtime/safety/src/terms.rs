@@ -23,6 +23,31 @@ pub struct ActuatorSpec {
     pub confirms: bool,
 }
 
+/// How an actuator's stops differ from the plain case. See [`Actuator::set_stop_rules`](crate::Actuator::set_stop_rules).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StopRules {
+    /// What happens to a stop while the device is not believed to be moving.
+    pub idle: IdleStop,
+    /// How often an unconfirmed stop is repeated inside its budget, for a device that can miss one.
+    pub repeat: Option<Duration>,
+    /// Whether the link's reader has the last word on a stop whose budget is over. See
+    /// [`Wire::stop_overdue`](crate::Wire::stop_overdue).
+    pub reader_decides: bool,
+}
+
+/// What happens to a stop while the device is not believed to be moving, as when its link opens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum IdleStop {
+    /// It is sent and confirmed, like any other.
+    #[default]
+    Confirm,
+    /// It is sent, and no answer is awaited.
+    Send,
+    /// It is not sent.
+    Skip,
+}
+
 /// What is known of a run when it begins.
 #[derive(Clone, Debug)]
 pub struct RunSpec {
@@ -73,6 +98,8 @@ pub enum Cut {
     LinkLost(ActuatorId),
     /// This armed device stopped by itself: its lease lapsed, or its own e-stop tripped.
     DeviceStopped(ActuatorId),
+    /// This armed device announced a fault, which [`Safety::last_cause`](crate::Safety::last_cause) quotes.
+    DeviceFault(ActuatorId),
     /// This actuator did not confirm a stop within its budget.
     StopUnconfirmed(ActuatorId),
     /// The guard process died while the run had an actuator armed.
@@ -89,7 +116,7 @@ impl Cut {
             Self::Estop => StopReason::Estop,
             Self::Shutdown => StopReason::Shutdown,
             Self::LinkLost(_) | Self::DeviceStopped(_) => StopReason::LinkLost,
-            Self::StopUnconfirmed(_) | Self::GuardLost => StopReason::Error,
+            Self::DeviceFault(_) | Self::StopUnconfirmed(_) | Self::GuardLost => StopReason::Error,
         }
     }
 }
@@ -135,7 +162,7 @@ pub struct StopReport {
     pub actuator: ActuatorId,
     /// Why it was stopped.
     pub reason: StopReason,
-    /// Whether the device answered in time. `None` if the stop was sent to a device that never answers.
+    /// Whether the device answered in time. `None` if no answer was awaited.
     pub confirmed: Option<bool>,
     /// When this run armed the actuator, if it did.
     pub armed_at: Option<Instant>,

@@ -24,6 +24,11 @@ pub trait Wire: Send {
     /// where it was. After `Ok` it is called again only to repeat a stop that was not confirmed.
     fn stop(&mut self, epoch: Epoch) -> io::Result<()>;
 
+    /// The budget of a stop is over, and [`StopRules::reader_decides`](crate::StopRules) is set. Wake the link's
+    /// reader, which reads what has arrived and then confirms the stop or calls
+    /// [`Actuator::fail_stop`](crate::Actuator::fail_stop). So a busy CPU faults no healthy device (S14).
+    fn stop_overdue(&mut self, _epoch: Epoch) {}
+
     /// Feeds the device's watchdog, or renews its lease. It is not retried: a device that goes unfed stops.
     fn renew(&mut self, _grant: Grant) {}
 }

@@ -19,8 +19,9 @@ use std::time::{Duration, Instant};
 pub use runs::Scope;
 pub(crate) use runs::Verdict;
 pub(crate) use tables::{ActuatorRow, ActuatorSet, MAX_ACTUATORS, RunSlot};
-use tables::{Phase, RunRow};
+use tables::{Judge, Phase, RunRow};
 
+use crate::terms::StopRules;
 use crate::{ActuatorId, Admission, Cut, Epoch, Full, Grant, StopReason};
 
 /// How soon a stop that the wire did not take is tried again.
@@ -31,6 +32,8 @@ const WRITE_RETRY: Duration = Duration::from_millis(1);
 pub(crate) enum Action {
     /// Write the stop, and call [`Machine::stop_written`] if all of it went out.
     Stop(ActuatorId, Epoch),
+    /// Have the link's reader confirm this stop, or call [`Machine::fail_stop`].
+    AskReader(ActuatorId, Epoch),
     /// Tell the guard that the runtime is alive, and what to stop if it dies.
     Heartbeat(ActuatorSet),
     /// Write the keepalive.
@@ -85,6 +88,11 @@ impl Machine {
         Ok(ActuatorId(self.actuators.len() - 1))
     }
 
+    pub(crate) fn set_stop_rules(&mut self, id: ActuatorId, rules: StopRules) {
+        assert!(rules.repeat != Some(Duration::ZERO), "a repeat interval is above zero");
+        self.actuators[id.0].rules = rules;
+    }
+
     /// Moves the clock on, and fires every timer that is due.
     pub(crate) fn advance(&mut self, now: Instant) {
         self.now = now;
@@ -101,7 +109,7 @@ impl Machine {
                     self.stop_for(owner, id, StopReason::Timeout, due);
                 }
                 Phase::Held { until } if until <= now => self.order_stop(id),
-                Phase::Stopping { confirm_by } if confirm_by <= now => self.settle(id, Some(false)),
+                Phase::Stopping { confirm_by } if confirm_by <= now => self.stop_overdue(id),
                 _ => {}
             }
         }
@@ -109,7 +117,10 @@ impl Machine {
 
     /// The next thing to write, most urgent first. Call it until it gives `None`.
     pub(crate) fn poll_action(&mut self) -> Option<Action> {
-        self.poll_stop().or_else(|| self.poll_heartbeat()).or_else(|| self.poll_renewal())
+        self.poll_stop()
+            .or_else(|| self.poll_overdue())
+            .or_else(|| self.poll_heartbeat())
+            .or_else(|| self.poll_renewal())
     }
 
     fn poll_stop(&mut self) -> Option<Action> {
@@ -118,6 +129,13 @@ impl Machine {
         let row = &mut self.actuators[index];
         row.write_stop_at = Some(now + WRITE_RETRY);
         Some(Action::Stop(ActuatorId(index), row.epoch))
+    }
+
+    fn poll_overdue(&mut self) -> Option<Action> {
+        let index = self.actuators.iter().position(|row| row.judge == Judge::ReaderNow)?;
+        let row = &mut self.actuators[index];
+        row.judge = Judge::Clock;
+        Some(Action::AskReader(ActuatorId(index), row.epoch))
     }
 
     fn poll_heartbeat(&mut self) -> Option<Action> {

@@ -1,6 +1,7 @@
 //! The operator's orders, which concern every run and every actuator.
 
 use super::Machine;
+use crate::terms::IdleStop;
 use crate::{ActuatorId, ActuatorState, Admission, Cut};
 
 impl Machine {
@@ -36,11 +37,13 @@ impl Machine {
     }
 
     /// Stops the actuator once more, unless that would disturb a run. Returns whether it did.
+    ///
+    /// The caller has reason to doubt that it is idle, so the stop is sent even where an idle one would be skipped.
     pub(crate) fn stop_if_idle(&mut self, id: ActuatorId) -> bool {
         let row = &self.actuators[id.0];
         let is_idle = row.state() == ActuatorState::Idle && row.linked_at.is_some();
         if is_idle {
-            self.order_stop(id);
+            self.start_stop(id, row.rules.idle == IdleStop::Confirm);
         }
         is_idle
     }

@@ -1,10 +1,14 @@
 //! The life of a stop: ordered, written, and then confirmed or faulted.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::tables::{Phase, Watch};
+use super::tables::{Judge, Phase, Watch};
 use super::{Machine, RunSlot};
+use crate::terms::IdleStop;
 use crate::{ActuatorId, Cut, Epoch, StopReason, StopReport};
+
+/// How long past a stop's budget its link's reader is waited for. One that takes longer has hung.
+const READER_GRACE: Duration = Duration::from_secs(1);
 
 impl Machine {
     /// Ends a run, and stops all that it owns. The first cut is the one that counts.
@@ -44,27 +48,67 @@ impl Machine {
         self.order_stop(id);
     }
 
-    /// Starts a stop, unless one is under way.
+    /// Starts a stop, unless one is under way or the operator wants none while the device is idle.
     pub(super) fn order_stop(&mut self, id: ActuatorId) {
         let row = &mut self.actuators[id.0];
-        if row.linked_at.is_none() {
+        let treatment = if row.phase == Phase::Idle { row.rules.idle } else { IdleStop::Confirm };
+        if row.linked_at.is_none() || treatment == IdleStop::Skip {
             row.stop_written_at = None;
-            self.settle(id, Some(false));
-        } else if !matches!(row.phase, Phase::Stopping { .. }) {
-            row.phase = Phase::Stopping { confirm_by: self.now + row.spec.stop_budget };
-            row.epoch.0 += 1;
-            row.stop_written_at = None;
-            row.write_stop_at = Some(self.now);
-            row.renew_at = None;
+            let confirmed = row.linked_at.is_none().then_some(false);
+            self.settle(id, confirmed);
+        } else {
+            self.start_stop(id, treatment == IdleStop::Confirm);
         }
+    }
+
+    pub(super) fn start_stop(&mut self, id: ActuatorId, awaits_answer: bool) {
+        let row = &mut self.actuators[id.0];
+        if matches!(row.phase, Phase::Stopping { .. }) {
+            return;
+        }
+        row.phase = Phase::Stopping { confirm_by: self.now + row.spec.stop_budget };
+        row.judge = match (awaits_answer && row.spec.confirms, row.rules.reader_decides) {
+            (false, _) => Judge::Nobody,
+            (true, false) => Judge::Clock,
+            (true, true) => Judge::Reader,
+        };
+        row.epoch.0 += 1;
+        row.stop_written_at = None;
+        row.write_stop_at = Some(self.now);
+        row.renew_at = None;
+    }
+
+    /// The time for a stop is up.
+    pub(super) fn stop_overdue(&mut self, id: ActuatorId) {
+        let row = &mut self.actuators[id.0];
+        if row.judge == Judge::Reader {
+            (row.judge, row.phase) =
+                (Judge::ReaderNow, Phase::Stopping { confirm_by: self.now + READER_GRACE });
+        } else {
+            self.settle(id, Some(false));
+        }
+    }
+
+    /// The link's reader has read all that arrived within the budget of the stop of `epoch`, and found no answer.
+    pub(crate) fn fail_stop(&mut self, id: ActuatorId, epoch: Epoch) {
+        let row = &self.actuators[id.0];
+        if matches!(row.phase, Phase::Stopping { .. }) && row.epoch == epoch {
+            self.settle(id, Some(false));
+        }
+    }
+
+    /// Sends the stop again now, if it is still unconfirmed.
+    pub(crate) fn repeat_stop(&mut self, id: ActuatorId) {
+        let row = &mut self.actuators[id.0];
+        row.write_stop_at = row.awaits_stop().then_some(self.now);
     }
 
     /// The wire took the whole stop, at `at`.
     pub(crate) fn stop_written(&mut self, id: ActuatorId, at: Instant) {
         let row = &mut self.actuators[id.0];
         row.stop_written_at.get_or_insert(at);
-        row.write_stop_at = (row.phase == Phase::Faulted).then(|| self.now + row.repeat_interval());
-        if !row.spec.confirms {
+        row.write_stop_at = row.next_repeat(self.now);
+        if row.judge == Judge::Nobody {
             self.settle(id, None);
         }
     }

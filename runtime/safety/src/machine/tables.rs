@@ -4,12 +4,17 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use crate::terms::StopRules;
 use crate::{ActuatorId, ActuatorSpec, ActuatorState, Admission, Cut, Epoch, Grant, StopReason, StopReport};
 
 pub(crate) const MAX_ACTUATORS: usize = u64::BITS as usize;
 
 /// The least pause between repeats of an unconfirmed stop, so that they do not swamp a slow link.
 const MIN_REPEAT_INTERVAL: Duration = Duration::from_millis(100);
+/// After this long, the pause between repeats grows.
+const BACK_OFF_AFTER: Duration = Duration::from_secs(1);
+/// The device may be moving, so it is never left alone for longer than this.
+const MAX_REPEAT_INTERVAL: Duration = Duration::from_secs(2);
 
 /// A run's place in the table. It is used again once the run has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +78,18 @@ impl Phase {
     }
 }
 
+/// Who says that a stop's budget has passed without an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Judge {
+    /// No answer is awaited, so the stop is over once it is written.
+    Nobody,
+    Clock,
+    /// The link's reader is to be asked when the budget ends.
+    Reader,
+    /// The budget has ended, and the reader is to be asked now.
+    ReaderNow,
+}
+
 /// One run's interest in one actuator's stop.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Watch {
@@ -83,6 +100,7 @@ pub(super) enum Watch {
 #[derive(Debug)]
 pub(crate) struct ActuatorRow {
     pub(crate) spec: ActuatorSpec,
+    pub(crate) rules: StopRules,
     /// When the link came up. `None` while it is down.
     pub(crate) linked_at: Option<Instant>,
     pub(super) phase: Phase,
@@ -90,6 +108,8 @@ pub(crate) struct ActuatorRow {
     /// When the stop of this epoch first went out whole.
     pub(super) stop_written_at: Option<Instant>,
     pub(super) write_stop_at: Option<Instant>,
+    /// Of the stop of this epoch.
+    pub(super) judge: Judge,
     pub(super) renew_at: Option<Instant>,
     /// The run that took this actuator by priority, and gets it once it has stopped.
     pub(super) heir: Option<RunSlot>,
@@ -102,11 +122,13 @@ impl ActuatorRow {
         assert!(spec.keepalive != Some(Duration::ZERO), "a keepalive interval is above zero");
         Self {
             spec,
+            rules: StopRules::default(),
             linked_at: None,
             phase: Phase::Idle,
             epoch: Epoch::default(),
             stop_written_at: None,
             write_stop_at: None,
+            judge: Judge::Clock,
             renew_at: None,
             heir: None,
             watches: vec![None; max_runs],
@@ -159,8 +181,14 @@ impl ActuatorRow {
         Some(Grant { epoch: self.epoch, now, until })
     }
 
-    pub(super) fn repeat_interval(&self) -> Duration {
-        self.spec.stop_budget.max(MIN_REPEAT_INTERVAL)
+    /// When to send the stop of this epoch again, if it has just been written and stays unconfirmed.
+    pub(super) fn next_repeat(&self, now: Instant) -> Option<Instant> {
+        if self.phase != Phase::Faulted {
+            return self.rules.repeat.map(|every| now + every);
+        }
+        let unconfirmed_for = now.saturating_duration_since(self.stop_written_at?);
+        let backed_off = unconfirmed_for.saturating_sub(BACK_OFF_AFTER).min(MAX_REPEAT_INTERVAL);
+        Some(now + self.spec.stop_budget.max(MIN_REPEAT_INTERVAL).max(backed_off))
     }
 }
 

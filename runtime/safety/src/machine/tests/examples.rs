@@ -2,6 +2,7 @@ use std::time::Instant;
 
 use super::{HEARTBEAT, ms, spec};
 use crate::machine::{Action, ActuatorRow, MAX_ACTUATORS, Machine, RunSlot, Verdict};
+use crate::terms::{IdleStop, StopRules};
 use crate::{
     ActuatorId, ActuatorSpec, ActuatorState, Cut, Ending, Epoch, Refusal, RunSpec, StopReason, StopReport,
 };
@@ -16,13 +17,20 @@ struct Bench {
     /// Each stop and keepalive written since the set-up.
     stops: Vec<(u64, ActuatorId)>,
     renewals: Vec<(u64, u64)>,
+    /// Each time that a link's reader was asked about a stop.
+    questions: Vec<u64>,
 }
 
 impl Bench {
     fn new<const N: usize>(specs: [ActuatorSpec; N]) -> Self {
         let start = Instant::now();
-        let mut bench =
-            Self { machine: Machine::new(start, 3), start, stops: Vec::new(), renewals: Vec::new() };
+        let mut bench = Self {
+            machine: Machine::new(start, 3),
+            start,
+            stops: Vec::new(),
+            renewals: Vec::new(),
+            questions: Vec::new(),
+        };
         bench.machine.guard_up(HEARTBEAT);
         for spec in specs {
             let id = bench.machine.add_actuator(ActuatorRow::new(spec, 3)).unwrap();
@@ -52,6 +60,7 @@ impl Bench {
                     self.machine.stop_written(id, now);
                 }
                 Action::Renew(_, grant) => self.renewals.push((self.millis(now), self.millis(grant.until))),
+                Action::AskReader(..) => self.questions.push(self.millis(now)),
                 Action::Heartbeat(_) => {}
             }
         }
@@ -434,4 +443,87 @@ fn a_full_table_is_refused_by_name() {
     let full =
         (0..=MAX_ACTUATORS).find_map(|_| bench.machine.add_actuator(ActuatorRow::new(spec(1), 3)).err());
     assert_eq!(full.unwrap().to_string(), "the limit of 64 actuators has been reached");
+}
+
+/// An armed actuator with `rules`, whose run has just asked for its stop.
+fn stopping_under(budget_ms: u64, rules: StopRules) -> (Bench, RunSlot) {
+    let mut bench = Bench::new([spec(budget_ms)]);
+    bench.machine.set_stop_rules(A, rules);
+    let run = bench.begin(0, 60_000);
+    bench.drive(run, A);
+    bench.machine.request_stop(run, A);
+    (bench, run)
+}
+
+fn stop_times(bench: &Bench) -> Vec<u64> {
+    bench.stops.iter().map(|(at, _)| *at).collect()
+}
+
+#[test]
+fn s5_repeats_back_off_after_a_second_and_never_cease() {
+    let (mut bench, _) = stopping_under(100, StopRules::default());
+    bench.run_until(10_000);
+    let first_second = (0..=1200).step_by(100);
+    let expected: Vec<_> = first_second.chain([1400, 1800, 2600, 4200, 6200, 8200]).collect();
+    assert_eq!(stop_times(&bench), expected);
+}
+
+#[test]
+fn a_stop_can_be_repeated_inside_its_budget() {
+    let (mut bench, run) = stopping_under(700, StopRules { repeat: Some(ms(300)), ..StopRules::default() });
+    bench.run_until(650);
+    bench.machine.repeat_stop(A);
+    bench.confirm(A);
+    bench.machine.repeat_stop(A);
+    bench.run_until(2000);
+    assert_eq!(stop_times(&bench), [0, 300, 600, 650]);
+    assert_eq!(bench.report(run), (StopReason::Requested, Some(true)));
+}
+
+#[test]
+fn s14_an_answer_that_a_slow_reader_finds_confirms_the_stop() {
+    let (mut bench, run) = stopping_under(50, StopRules { reader_decides: true, ..StopRules::default() });
+    bench.run_until(400);
+    assert_eq!((&bench.questions[..], bench.state(A)), (&[50][..], ActuatorState::Stopping));
+    bench.confirm(A);
+    assert_eq!(bench.report(run), (StopReason::Requested, Some(true)));
+}
+
+#[test]
+fn s5_a_reader_that_finds_no_answer_or_hangs_fails_the_stop() {
+    let rules = StopRules { reader_decides: true, ..StopRules::default() };
+    let (mut bench, run) = stopping_under(50, rules);
+    bench.run_until(50);
+    bench.machine.fail_stop(A, Epoch(1));
+    assert_eq!(bench.state(A), ActuatorState::Stopping, "that was about the opening stop");
+    bench.machine.fail_stop(A, Epoch(2));
+    assert_eq!(bench.report(run), (StopReason::Requested, Some(false)));
+
+    let (mut bench, _) = stopping_under(50, rules);
+    bench.run_until(1049);
+    assert_eq!(bench.state(A), ActuatorState::Stopping);
+    bench.run_until(1050);
+    assert_eq!(bench.state(A), ActuatorState::Faulted);
+}
+
+#[test]
+fn an_idle_device_may_be_sent_no_stop_or_owe_no_answer_but_a_moving_one_must_confirm() {
+    for (idle, idle_stops) in [(IdleStop::Send, 2), (IdleStop::Skip, 0)] {
+        let (mut bench, run) = stopping_under(50, StopRules { idle, ..StopRules::default() });
+        bench.run_until(50);
+        assert_eq!(bench.report(run), (StopReason::Requested, Some(false)));
+        bench.machine.link_up(A);
+        bench.run_until(60);
+        assert_eq!(bench.state(A), ActuatorState::Stopping, "it was moving when its link was lost");
+        bench.confirm(A);
+
+        bench.stops.clear();
+        let next = bench.begin(0, 60_000);
+        bench.machine.link_up(A);
+        bench.run_until(500);
+        bench.machine.request_stop(next, A);
+        bench.run_until(1000);
+        assert_eq!(bench.report(next), (StopReason::Requested, None));
+        assert_eq!((bench.stops.len(), bench.state(A)), (idle_stops, ActuatorState::Idle));
+    }
 }

@@ -345,6 +345,7 @@ impl World {
                         self.machine.stop_written(id, self.now);
                     }
                 }
+                Action::AskReader(..) => panic!("no actuator here leaves its stops to its reader"),
                 Action::Heartbeat(moving) => *self.guard.as_mut().unwrap() = (moving, self.now),
                 Action::Renew(id, grant) => {
                     let device = &self.devices[id.0];
@@ -385,7 +386,9 @@ impl World {
         for (index, device) in self.devices.iter().enumerate() {
             if device.stop_owed {
                 let next = self.machine.next_wake().expect("S5: an unconfirmed stop is repeated");
-                assert!(next <= self.now + ms(100));
+                let first_sent = self.machine.actuators()[index].stop_written_at;
+                let is_old = first_sent.is_some_and(|at| at + ms(1100) < self.now);
+                assert!(next <= self.now + ms(if is_old { 2000 } else { 100 }));
             }
             if let Some((told, at)) = self.guard.filter(|_| device.motion.is_some() || device.stop_owed) {
                 assert!(told.contains(ActuatorId(index)), "S6: the guard covers all that may be moving");
