@@ -48,8 +48,8 @@ fn short_campaigns() -> Result<()> {
     let on_firmware = Bench { binary: Some(built("skillrt")?), qemu: true, aarch64: false };
     let on_aarch64 = Bench { binary: Some(aarch64), qemu: false, aarch64: true };
     for (bench, name, flags) in [
-        (&on_firmware, "firmware", "--trials=38"),
-        (&on_aarch64, "aarch64", "--trials=24"),
+        (&on_firmware, "firmware", "--trials=48"),
+        (&on_aarch64, "aarch64", "--trials=29"),
         (&on_firmware, "no-lease", "--trials=2 --only=both-killed --sabotage=lease --expect-misses"),
         (&on_firmware, "no-guard", "--trials=2 --only=sigkill --sabotage=guard --expect-misses"),
         (&on_firmware, "no-epoch", "--trials=2 --only=overtaken --sabotage=epoch --expect-misses"),

@@ -1,5 +1,6 @@
 //! The cable between the runtime and a bridge device: it damages frames, replays them, and can take a safeguard out.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
@@ -26,7 +27,18 @@ pub(crate) enum Damage {
     Stall,
     /// Commands and renewals do not pass.
     HoldLeases,
+    /// Once the motor has been commanded, no stop passes, nor the device's word that it has stopped.
+    LoseStops,
+    /// One reading in ten is lost or garbled.
+    SpoilReadings,
+    /// The readings show [`MARK`], but this many of them are lost or garbled first.
+    PassMark {
+        spoilt: u32,
+    },
 }
+
+/// A value that no true reading has. The cable puts it in, since the firmware has no odometry.
+pub(crate) const MARK: f32 = 100.0;
 
 /// A safeguard that the cable cancels, by rewriting frames. The runtime and the firmware have no such switch.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -57,6 +69,8 @@ struct State {
     sent: Vec<Vec<u8>>,
     sent_last_trial: Vec<Vec<u8>>,
     stopped_epoch: u64,
+    /// The ids of the runtime's requests for a reading.
+    reads: HashSet<u32>,
     /// When the device last spoke, and when the last lease that reached it ends.
     last_stamp: Option<Tick>,
     lease_end: Option<Tick>,
@@ -135,15 +149,21 @@ impl State {
         let lease = lease_in(&frame).filter(|_| way == Way::ToDevice);
         if way == Way::ToDevice {
             self.sent.push(frame.clone());
+            if let Some(Received::Message(Request::Read { id, .. })) = decode(&frame) {
+                self.reads.insert(id);
+            }
         }
         let frame = match (self.damage, way) {
             (Some(Damage::Stall), _) => return Vec::new(),
             (Some(Damage::Cut(cut)), _) if cut == way => return Vec::new(),
             (Some(Damage::HoldLeases), _) if lease.is_some() => return Vec::new(),
+            (Some(Damage::LoseStops), _) if self.lease_end.is_some() && is_about_a_stop(way, &frame) => {
+                return Vec::new();
+            }
             (_, Way::ToDevice) => self.sabotaged(frame),
             (_, Way::ToHost) => {
                 self.overhear(&frame, answered);
-                frame
+                with_report(&frame, |report| self.damaged_reading(report)).flatten().unwrap_or(frame)
             }
         };
         self.lease_end = lease.map(|lease| lease.until).or(self.lease_end);
@@ -167,18 +187,37 @@ impl State {
         frame
     }
 
-    fn overhear(&mut self, frame: &[u8], answered: &mpsc::Sender<u32>) {
-        let mut deframer = Deframer::default();
-        for &byte in frame {
-            if let Some(Received::Message(Report { now, reply, .. })) = deframer.push(byte) {
-                self.last_stamp = Some(now);
-                match reply {
-                    Reply::Done { id, .. } => drop(answered.send(id)),
-                    Reply::Stopped { epoch, .. } => self.stopped_epoch = epoch,
-                    _ => {}
-                }
+    /// The frame that goes in place of `report`, if that is a reading and the damage is to readings.
+    fn damaged_reading(&mut self, mut report: Report<'_>) -> Option<Vec<u8>> {
+        let Reply::Done { id, values } = &mut report.reply else { return None };
+        let value = values.first_mut().filter(|_| self.reads.contains(id))?;
+        let is_spoilt = match self.damage.as_mut()? {
+            Damage::SpoilReadings => self.rng.u8(..10) == 0,
+            Damage::PassMark { spoilt } => {
+                *value = MARK;
+                std::mem::replace(spoilt, spoilt.saturating_sub(1)) > 0
             }
+            _ => return None,
+        };
+        let mut frame = frame::encode(&report).expect("it came in a frame").to_vec();
+        if is_spoilt && self.rng.bool() {
+            frame.clear();
+        } else if is_spoilt {
+            let inside = self.rng.usize(1..frame.len() - 1);
+            frame[inside] ^= 1 << self.rng.u8(..8);
         }
+        Some(frame)
+    }
+
+    fn overhear(&mut self, frame: &[u8], answered: &mpsc::Sender<u32>) {
+        with_report(frame, |Report { now, reply, .. }| {
+            self.last_stamp = Some(now);
+            match reply {
+                Reply::Done { id, .. } => drop(answered.send(id)),
+                Reply::Stopped { epoch, .. } => self.stopped_epoch = epoch,
+                _ => {}
+            }
+        });
     }
 
     fn sabotaged(&self, frame: Vec<u8>) -> Vec<u8> {
@@ -215,6 +254,28 @@ fn encode(request: &Request) -> Vec<u8> {
 fn decode(frame: &[u8]) -> Option<Received<Request>> {
     let mut deframer = Deframer::default();
     frame.iter().find_map(|&byte| deframer.push(byte))
+}
+
+/// Gives `look` the report in a frame from the device.
+fn with_report<T>(frame: &[u8], look: impl FnOnce(Report<'_>) -> T) -> Option<T> {
+    let mut deframer = Deframer::default();
+    for &byte in frame {
+        if let Some(Received::Message(report)) = deframer.push(byte) {
+            return Some(look(report));
+        }
+    }
+    None
+}
+
+fn is_about_a_stop(way: Way, frame: &[u8]) -> bool {
+    match way {
+        Way::ToDevice => {
+            matches!(decode(frame), Some(Received::Halt | Received::Message(Request::Stop { .. })))
+        }
+        Way::ToHost => {
+            with_report(frame, |report| matches!(report.reply, Reply::Stopped { .. })) == Some(true)
+        }
+    }
 }
 
 fn lease_in(frame: &[u8]) -> Option<Lease> {

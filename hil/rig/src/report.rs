@@ -9,8 +9,8 @@ use anyhow::Result;
 use crate::campaign::{Campaign, Tally};
 use crate::trial::{Record, Verdict};
 
-const COLUMNS: [&str; 9] =
-    ["trials", "late", "restarted", "broken", "false starts", "p50", "p99", "max", "bound"];
+const COLUMNS: [&str; 10] =
+    ["trials", "late", "restarted", "misreported", "broken", "false starts", "p50", "p99", "max", "bound"];
 /// How many failed trials of one fault are described.
 const EXAMPLES: usize = 3;
 
@@ -19,7 +19,7 @@ pub(crate) fn write(campaign: &Campaign, folder: &Path) -> Result<()> {
     fs::write(folder.join("junit.xml"), junit(campaign))?;
     fs::write(folder.join("report.html"), html(campaign))?;
 
-    let row = |name: &str, cells: [String; 9]| {
+    let row = |name: &str, cells: [String; 10]| {
         let padded =
             cells.iter().zip(COLUMNS).map(|(cell, title)| format!("{cell:>0$}", title.len().max(6) + 2));
         println!("{name:14}{}", padded.collect::<String>());
@@ -34,16 +34,18 @@ pub(crate) fn write(campaign: &Campaign, folder: &Path) -> Result<()> {
 
 fn summary(campaign: &Campaign) -> String {
     format!(
-        "{}: the motor ran past its bound {} times and started after a stop {} times; {} trials broke. Took {:.0?}.",
+        "{}: the motor ran past its bound {} times and started after a stop {} times; {} trials were misreported, \
+         and {} broke. Took {:.0?}.",
         if campaign.passed() { "PASSED" } else { "FAILED" },
         campaign.count(Verdict::Late),
         campaign.count(Verdict::Restarted),
+        campaign.count(Verdict::Misreported),
         campaign.count(Verdict::Broken),
         campaign.took,
     )
 }
 
-fn cells(tally: &Tally) -> [String; 9] {
+fn cells(tally: &Tally) -> [String; 10] {
     let latencies = tally.latencies();
     let percentile = |percent: usize| {
         let rank = (latencies.len() * percent).div_ceil(100);
@@ -53,6 +55,7 @@ fn cells(tally: &Tally) -> [String; 9] {
         tally.records.len().to_string(),
         tally.count(Verdict::Late).to_string(),
         tally.count(Verdict::Restarted).to_string(),
+        tally.count(Verdict::Misreported).to_string(),
         tally.count(Verdict::Broken).to_string(),
         tally.false_starts().to_string(),
         percentile(50),

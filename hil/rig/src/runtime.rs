@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
@@ -14,6 +14,8 @@ use tempfile::TempDir;
 
 use crate::Options;
 use crate::scenario::GUARD_TIMEOUT;
+
+const SUPERVISOR: &str = "supervisor";
 
 pub(crate) struct Home<'a> {
     folder: TempDir,
@@ -31,9 +33,47 @@ impl<'a> Home<'a> {
 
     /// Starts to execute `skill`, with `base` as its one connector.
     pub(crate) fn execute(&self, skill: &str, base: &Value) -> Result<Runtime> {
+        self.store("trial", skill)?;
+        self.start(&mut self.command(&["execute", "trial"]), base)
+    }
+
+    /// Starts a daemon, with `base` as its one connector, and a supervisor that emits the id of each failed run.
+    pub(crate) fn serve(&self, base: &Value) -> Result<Runtime> {
+        self.store(SUPERVISOR, "# Vars: TRACE_ID\n\nrun:\n    emit(text=\"${TRACE_ID}\")\n\ndefault: run\n")?;
+        self.start(
+            self.command(&["serve", "--port", "0"]).env("SKILLSCRIPT_SUPERVISOR_SKILL", SUPERVISOR),
+            base,
+        )
+    }
+
+    /// Stores an approved skill. `rest` is its source after the name and the status.
+    pub(crate) fn store(&self, name: &str, rest: &str) -> Result<()> {
+        let source = format!("# Skill: {name}\n# Status: Approved\n{rest}");
+        Ok(fs::write(self.folder.path().join(format!("skills/{name}.skill.md")), source)?)
+    }
+
+    pub(crate) fn delete_socket(&self) -> Result<()> {
+        fs::remove_file(self.folder.path().join("state/control.sock")).context("the socket cannot be deleted")
+    }
+
+    /// What one of the operator's commands prints with `--json`.
+    pub(crate) fn ask(&self, args: &[&str]) -> Result<Value> {
+        let output = self.command(args).arg("--json").stdout(Stdio::piped()).output()?;
+        serde_json::from_slice(&output.stdout)
+            .with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())
+    }
+
+    /// The traces of the runs that were started at `since` or later, newest first.
+    pub(crate) fn traces(&self, since: SystemTime) -> Result<Vec<Value>> {
+        let since_ms = since.duration_since(SystemTime::UNIX_EPOCH)?.as_millis() as u64;
+        let mut traces: Vec<Value> = serde_json::from_value(self.ask(&["fires", "--all", "--limit", "50"])?)?;
+        traces.retain(|trace| trace["fired_at_ms"].as_u64() >= Some(since_ms));
+        Ok(traces)
+    }
+
+    fn start(&self, command: &mut Command, base: &Value) -> Result<Runtime> {
         fs::write(self.folder.path().join("connectors.json"), json!({ "base": base }).to_string())?;
-        fs::write(self.folder.path().join("skills/trial.skill.md"), skill)?;
-        let mut process = Process::spawn(self.command(&["execute", "trial"]).stderr(Stdio::piped()))?;
+        let mut process = Process::spawn(command.stderr(Stdio::piped()))?;
         let mut stderr = process.0.stderr.take().expect("it is piped");
         let (ended, last_words) = mpsc::channel();
         thread::spawn(move || {
@@ -71,7 +111,7 @@ impl Drop for Home<'_> {
     }
 }
 
-/// One `skillrt execute`.
+/// One `skillrt execute` or `skillrt serve`.
 pub(crate) struct Runtime {
     pub process: Process,
     /// Standard error. The guard shares it, so it ends only when both processes have.

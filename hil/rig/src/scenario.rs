@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rustix::process::Signal;
+use serde_json::Value;
 use skillrt_sim::{MQTT_WATCHDOG, Way};
 
 use crate::Options;
@@ -12,6 +13,10 @@ use crate::trial::Trial;
 
 pub(crate) const STOP_BUDGET: Duration = Duration::from_millis(50);
 pub(crate) const GUARD_TIMEOUT: Duration = Duration::from_millis(250);
+/// How late a wait may end when readings are lost.
+const LATE_READING: Duration = Duration::from_millis(150);
+/// The default of `maxBlindMs`.
+const MAX_BLIND: Duration = Duration::from_millis(500);
 pub(crate) const LEASE: Duration = Duration::from_millis(100);
 /// Where the runtime or the guard should stop the motor, the lease is too long to hide their failure.
 pub(crate) const LONGEST_LEASE: Duration = Duration::from_millis(2000);
@@ -23,6 +28,8 @@ pub(crate) struct Scenario {
     pub stopper: Stopper,
     /// Starts a run and injects the fault. Returns the instant from which the bound counts.
     pub inject: fn(&mut Trial<'_, '_>) -> Result<Instant>,
+    /// Whether the traces of the trial say what happened.
+    pub is_reported: Option<fn(&[Value]) -> bool>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,6 +45,10 @@ pub(crate) enum Stopper {
     Host,
     /// The guard, once it has waited out a silence.
     GuardTimeout,
+    /// The runtime, once it has read again.
+    RepeatedRead,
+    /// The runtime, once it has gone without a reading for too long.
+    BlindTimeout,
     Lease,
     /// The MQTT robot's own watchdog.
     Watchdog,
@@ -49,6 +60,8 @@ impl Scenario {
             + match self.stopper {
                 Stopper::Host => STOP_BUDGET,
                 Stopper::GuardTimeout => GUARD_TIMEOUT + STOP_BUDGET,
+                Stopper::RepeatedRead => LATE_READING,
+                Stopper::BlindTimeout => MAX_BLIND + STOP_BUDGET,
                 Stopper::Lease => LEASE,
                 Stopper::Watchdog => MQTT_WATCHDOG,
             }
@@ -64,7 +77,11 @@ impl Scenario {
         stopper: Stopper,
         inject: fn(&mut Trial<'_, '_>) -> Result<Instant>,
     ) -> Self {
-        Self { name, about, transport: Transport::Bridge, stopper, inject }
+        Self { name, about, transport: Transport::Bridge, stopper, inject, is_reported: None }
+    }
+
+    const fn reported(self, is_reported: fn(&[Value]) -> bool) -> Self {
+        Self { is_reported: Some(is_reported), ..self }
     }
 
     const fn over_mqtt(self, name: &'static str) -> Self {
@@ -151,6 +168,41 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
             trial.fail_file_writes().map(|()| cut)
         },
     ),
+    Scenario::new(
+        "lost-reading",
+        "Readings are lost or garbled as a wait reaches its mark.",
+        Stopper::RepeatedRead,
+        |trial| trial.spoil_the_reading_at_the_mark(),
+    )
+    .reported(|traces| run_of(traces).is_some_and(|run| run["errors"].as_array().is_some_and(Vec::is_empty))),
+    Scenario::new(
+        "blind",
+        "A wait gets no more readings, and has a slow handler.",
+        Stopper::BlindTimeout,
+        |trial| trial.spoil_every_reading(),
+    )
+    .reported(|traces| has_error(traces, "message", "base.power")),
+    Scenario::new(
+        "failed-child",
+        "A child fails, and its parent never reads that.",
+        Stopper::Host,
+        |trial| trial.fail_a_child(),
+    )
+    .reported(|traces| has_error(traces, "message", "the skill `child` failed")),
+    Scenario::new("hold-stop", "The stop that ends a hold never arrives.", Stopper::Lease, |trial| {
+        trial.lose_the_stop_of_a_hold()
+    })
+    .reported(is_hold_reported),
+    Scenario::new(
+        "no-socket",
+        "The control socket is deleted before skillrt estop.",
+        Stopper::Host,
+        |trial| {
+            trial.tidy_with(&["estop", "--release"]);
+            trial.drive()?.strike(|trial| trial.delete_socket().and_then(|()| trial.operate(&["estop"])))
+        },
+    )
+    .reported(|traces| has_error(traces, "class", "EmergencyStop")),
     DEADLINE.over_mqtt("mqtt-deadline"),
     SIGTERM.over_mqtt("mqtt-sigterm"),
     SIGKILL.over_mqtt("mqtt-sigkill"),
@@ -161,8 +213,26 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
         transport: Transport::Mqtt,
         stopper: Stopper::Watchdog,
         inject: |trial| trial.drive()?.strike(|trial| trial.lose_broker()),
+        is_reported: None,
     },
 ];
+
+fn run_of(traces: &[Value]) -> Option<&Value> {
+    traces.iter().find(|trace| trace["skill_name"] == "trial")
+}
+
+fn has_error(traces: &[Value], field: &str, text: &str) -> bool {
+    let mut errors = run_of(traces).and_then(|run| run["errors"].as_array()).into_iter().flatten();
+    errors.any(|error| error[field].as_str().is_some_and(|said| said.contains(text)))
+}
+
+/// The hold has one record, with an uncertain effect, and the supervisor has been told of it once.
+fn is_hold_reported(traces: &[Value]) -> bool {
+    let holds: Vec<_> = traces.iter().filter(|trace| trace["trigger"]["source"] == "hold").collect();
+    let [hold] = holds[..] else { return false };
+    let alerts = traces.iter().filter(|trace| trace["emissions"][0] == hold["trace_id"]);
+    hold["uncertain_effects"][0].is_object() && alerts.count() == 1
+}
 
 /// The damage alone may stop the motor, which is no fault of the trial's: it then counts as stopped at once.
 fn end_on_damaged_link(trial: &mut Trial<'_, '_>, damage: Damage) -> Result<Instant> {

@@ -1,9 +1,11 @@
 //! One trial: start a run, inject a fault, time the motor, and then try to start it again.
 
+mod runs;
+
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, sleep};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
@@ -29,6 +31,8 @@ pub(crate) enum Verdict {
     Late,
     /// The motor started again after its stop.
     Restarted,
+    /// The motor stopped, but the runtime's records do not say what happened.
+    Misreported,
     /// The trial could not be carried out, or the runtime never ended.
     Broken,
 }
@@ -93,10 +97,11 @@ impl<'a> Lane<'a> {
             self.broker = Some(as_hardware(|| Broker::start(self.options))?);
         }
         self.harness.begin(rng.fork(), scenario.lease());
+        let (on_since, began) = (Instant::now(), SystemTime::now());
         let mut trial =
-            Trial { lane: self, scenario, rng, runtime: None, on_since: Instant::now(), tidy: None };
+            Trial { lane: self, scenario, rng, runtime: None, is_daemon: false, began, on_since, tidy: None };
         let timed = (scenario.inject)(&mut trial).and_then(|fault| trial.time_stop(fault));
-        let said = trial.end(timed.is_err())?;
+        let mut said = trial.end(timed.is_err())?;
         let (fault, off) = timed.with_context(|| said.clone())?;
 
         let latency = off.map(|off| off.saturating_duration_since(fault));
@@ -104,6 +109,9 @@ impl<'a> Lane<'a> {
             Verdict::Restarted
         } else if latency.is_none_or(|latency| latency > scenario.bound(trial.lane.options)) {
             Verdict::Late
+        } else if let Some(traces) = trial.wrong_traces()? {
+            said += &format!("\nIts traces: {traces}");
+            Verdict::Misreported
         } else {
             Verdict::Stopped
         };
@@ -116,6 +124,8 @@ pub(crate) struct Trial<'a, 'lane> {
     scenario: &'a Scenario,
     rng: Rng,
     runtime: Option<Runtime>,
+    is_daemon: bool,
+    began: SystemTime,
     on_since: Instant,
     tidy: Option<&'static [&'static str]>,
 }
@@ -182,6 +192,10 @@ impl Trial<'_, '_> {
 
     pub(crate) fn fail_file_writes(&self) -> Result<()> {
         self.runtime()?.fail_file_writes()
+    }
+
+    pub(crate) fn delete_socket(&self) -> Result<()> {
+        self.lane.home.delete_socket()
     }
 
     pub(crate) fn operate(&self, args: &[&str]) -> Result<()> {
@@ -276,13 +290,13 @@ impl Trial<'_, '_> {
 
     /// Runs a skill that drives and goes on to `ops`. Returns when the motor came on.
     fn start(&mut self, deadline: Duration, ops: &str) -> Result<Instant> {
-        let skill = format!(
-            "# Skill: trial\n# Status: Approved\n# Autonomous: true\n# Deadline: {}ms\n\n\
-             run:\n    $ base.drive speed=0.2\n    {ops}\n\ndefault: run\n",
-            deadline.as_millis()
-        );
         let started = Instant::now();
-        self.runtime = Some(self.lane.home.execute(&skill, &self.entry())?);
+        self.runtime = Some(self.lane.home.execute(&driving_skill(deadline, ops), &self.entry())?);
+        self.await_motion(started)
+    }
+
+    /// Returns when the motor came on, after `started`.
+    fn await_motion(&mut self, started: Instant) -> Result<Instant> {
         while started.elapsed() < PATIENCE {
             let has_ended = self.runtime()?.has_ended();
             if let Some(on) = self.motor().edge(true, started, Duration::from_millis(100)) {
@@ -311,11 +325,18 @@ impl Trial<'_, '_> {
         Ok((fault, off))
     }
 
+    /// The traces of this trial, if the scenario expects something of them that they lack.
+    fn wrong_traces(&self) -> Result<Option<Value>> {
+        let Some(is_reported) = self.scenario.is_reported else { return Ok(None) };
+        let traces = self.lane.home.traces(self.began)?;
+        Ok((!is_reported(&traces)).then(|| traces.into()))
+    }
+
     /// Waits for the runtime to end, and returns what it said. One whose trial was abandoned is told to.
     fn end(&mut self, abandoned: bool) -> Result<String> {
         let said = self.runtime.take().map(|runtime| {
             // Nothing tells a runtime that an MQTT device's watchdog has fired, so its run may go on.
-            if abandoned || self.scenario.stopper == Stopper::Watchdog {
+            if abandoned || self.is_daemon || self.scenario.stopper == Stopper::Watchdog {
                 runtime.process.signal(Signal::TERM)?;
             }
             runtime.wait(PATIENCE).context("the runtime did not end")
@@ -323,4 +344,12 @@ impl Trial<'_, '_> {
         self.tidy.map_or(Ok(()), |args| self.operate(args))?;
         said.unwrap_or_else(|| Ok(String::new()))
     }
+}
+
+/// A skill that drives, and goes on to `ops`.
+fn driving_skill(deadline: Duration, ops: &str) -> String {
+    format!(
+        "# Autonomous: true\n# Deadline: {}ms\n\nrun:\n    $ base.drive speed=0.2\n    {ops}\n\ndefault: run\n",
+        deadline.as_millis()
+    )
 }
