@@ -21,6 +21,11 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_
         let (ops, value) = text.split_once('§').unwrap_or((&text, ""));
         language::templates(ops, value);
     },
+    Ok("expressions") => |bytes| {
+        let text = String::from_utf8_lossy(bytes);
+        let (expression, reading) = text.split_once('§').unwrap_or((&text, ""));
+        language::expression(expression, reading);
+    },
     Ok("bridge") => bridge::frames,
     Ok("serial") => skillrt_connectors::invariants::serial,
     Ok("mqtt") => skillrt_connectors::invariants::mqtt,

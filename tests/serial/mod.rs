@@ -7,6 +7,7 @@ mod profiles;
 mod replies;
 mod settings;
 mod stops;
+mod waits;
 
 use serde_json::{Value, json};
 

@@ -41,6 +41,7 @@ pub(crate) struct Args {
 enum Target {
     Skills,
     Templates,
+    Expressions,
     Bridge,
     Serial,
     Fleet,

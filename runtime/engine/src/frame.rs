@@ -27,6 +27,8 @@ pub(crate) struct Frame<'f, 'a> {
     pub(crate) nested_error: Option<String>,
     /// The children that have failed, and whose errors the skill has yet to read.
     pub(crate) unread: Vec<UnreadFailure>,
+    /// Whether it was refused before its first op, and so has no output.
+    pub(crate) is_refused: bool,
     /// What a skill with no template and no emissions outputs.
     pub(crate) last_bound: Option<Slot>,
     /// Reused by every `$set`.
@@ -61,6 +63,7 @@ impl<'f, 'a> Frame<'f, 'a> {
             fallbacks: Vec::new(),
             nested_error: None,
             unread: Vec::new(),
+            is_refused: false,
             last_bound: None,
             buffer: String::new(),
             held_bytes: place.outer_bytes,
@@ -140,6 +143,11 @@ impl<'f, 'a> Frame<'f, 'a> {
 
     /// Runs the targets. Errors go to [`Self::errors`]; only what no skill can catch comes back.
     pub(crate) async fn run_targets(&mut self) -> Result<(), Halt> {
+        if let Err(failure) = Box::pin(self.check_waits()).await {
+            self.errors.push(failure.record("(root)", Some("$")));
+            self.is_refused = true;
+            return Ok(());
+        }
         for target in &self.program.targets {
             let last_bound = match self.run_block(target, &target.ops).await {
                 Ok(last_bound) => last_bound,

@@ -19,6 +19,9 @@ pub(crate) struct Rendered {
 
 impl Frame<'_, '_> {
     pub(crate) fn render(&mut self) -> Result<Vec<Rendered>, Halt> {
+        if self.is_refused {
+            return Ok(Vec::new());
+        }
         let program = self.program;
         let template = self.optional_text(program.template.as_ref())?;
         let mut rendered = Vec::new();

@@ -80,12 +80,17 @@ fn write(call: &ToolCall, entry: &Entry) -> Result<(String, Map<String, Value>),
     for (key, typed) in &call.arguments {
         let (key, field) = (name(key, ".")?, format!("v{}", values.len() + 1));
         let value = typed_value(typed, key, spec.as_ref());
+        // Where only the device knows whether it takes text, the engine decides by what was typed.
+        let text = typed.as_str().map(str::trim).filter(|_| !value.is_string());
         let _ = match &value {
-            Value::Number(number) if !number.to_string().contains('e') => write!(op, " {key}={number}"),
+            Value::Number(_) if let Some(digits) = text.filter(|text| !text.contains(['e', 'E'])) => {
+                write!(op, " {key}={digits}")
+            }
             Value::String(_) => write!(op, " {key}=\"${{ARGS.{field}}}\""),
             _ => write!(op, " {key}=${{ARGS.{field}}}"),
         };
-        values.insert(field, value);
+        let is_structure = value.is_array() || value.is_object();
+        values.insert(field, if is_structure { typed.clone() } else { value });
     }
     let motion = entry.motion().filter(|_| !spec.is_some_and(|spec| spec.read_only));
     if (motion.is_some() || entry.is_device()) && !call.arguments.contains_key("timeout") {

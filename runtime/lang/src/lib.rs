@@ -5,6 +5,7 @@
 mod cron;
 mod diagnostic;
 mod duration;
+pub mod expression;
 mod inline;
 pub mod lint;
 mod parser;

@@ -3,21 +3,17 @@
 use std::time::Duration;
 
 use skillrt_contracts::connector::{self, Args, Connector, ConnectorError};
-use skillrt_lang::program::{Call, Effect, Until, Value};
+use skillrt_lang::program::{Call, Effect, Value};
 use skillrt_safety::Actuator;
-use tokio::time::MissedTickBehavior;
 
 use super::accept;
+use super::wait_check::wait_of;
 use crate::Setup;
 use crate::frame::Frame;
 use crate::halt::{Failure, Halt, OP_ERROR};
 use crate::op_log::abridged;
 use crate::registry::Entry;
 
-/// The time between the readings of an `until=` that has no `every=`.
-const DEFAULT_INTERVAL: Duration = Duration::from_millis(20);
-/// The resolution of the runtime's timers.
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 /// Keeps the sum of a sleep and an instant from overflowing: ten years.
 const LONGEST_SLEEP_MS: f64 = 3.2e11;
 
@@ -50,12 +46,12 @@ impl<'a> Frame<'_, 'a> {
             Callee::Tool(entry) => entry,
             Callee::Missing => {
                 self.admit_call(effect, call, callee)?;
-                self.evaluator().arguments(&call.arguments)?;
+                self.evaluator().arguments(&call.arguments, |_| false)?;
                 return Err(not_wired(call));
             }
         };
         let connector = entry.connector.as_ref();
-        let has_until = call.arguments.iter().any(|(name, _)| name == "until");
+        let has_until = call.until.is_some();
         // Some connectors learn which tools are read-only from the far end. Ask before refusing for want of that.
         let would_refuse = entry.actuator.is_some() && !(effect.may_mutate && self.place.authority.arm);
         if (has_until || would_refuse) && self.place.authority.effects && !connector.is_read_only(&call.tool)
@@ -69,24 +65,33 @@ impl<'a> Frame<'_, 'a> {
             }
         }
         let read_only = connector.is_read_only(&call.tool);
+        // Without the right to effects the link is not open, and the gates refuse the call.
+        let until =
+            if self.place.authority.effects { wait_of(call, entry).map_err(Failure::refused)? } else { None };
         if let Some(actuator) = entry.actuator.as_ref().filter(|_| !read_only) {
             return self.command(effect, call, entry, actuator).await;
         }
         self.admit_call(effect, call, callee)?;
-        match &call.until {
-            Some(until) if read_only => self.poll(effect, call, connector, until).await,
-            None if read_only && has_until => {
-                let message = format!("the `until=` of `{}` is no comparison", call.label);
-                Err(Failure::new(OP_ERROR, message).cure("Write it like `until=\"x >= 1.5\"`.").refused())
-            }
-            _ => {
-                let args = self.for_sink(effect, |sink| sink.arguments(&call.arguments))?;
-                let window = self.window(&effect.timeout)?;
-                let answer = window.wait(&call.label, connector.call(self.request(call, args))).await;
-                let answer = if read_only { answer } else { self.session.issued("$", &call.label, answer) };
-                self.result(effect, call, connector, answer?)
-            }
+        if let Some(until) = until {
+            return Box::pin(self.wait(effect, call, connector, until)).await;
         }
+        let args = self.arguments(effect, call, connector)?;
+        let window = self.window(&effect.timeout)?;
+        let answer = window.wait(&call.label, connector.call(self.request(call, args))).await;
+        let answer = if read_only { answer } else { self.session.issued("$", &call.label, answer) };
+        self.result(effect, call, connector, answer?)
+    }
+
+    /// What `connector` is sent, with secrets filled in. Call this last, after every gate.
+    pub(super) fn arguments(
+        &mut self,
+        effect: &Effect,
+        call: &Call,
+        connector: &dyn Connector,
+    ) -> Result<Args, Halt> {
+        self.for_sink(effect, |sink| {
+            sink.arguments(&call.arguments, |name| connector.takes_text(&call.tool, name))
+        })
     }
 
     /// Every gate that stands before a `$` op. Waiting and stopping are always allowed.
@@ -148,43 +153,6 @@ impl<'a> Frame<'_, 'a> {
         };
         let cause = self.session.setup.environment.mask(&effect.secrets).text(error.to_string());
         Failure::new(class, format!("`{}` failed: {}", call.label, abridged(&cause))).failed()
-    }
-
-    /// Reads a tool until its result meets `until`. The op's timeout is for the whole wait.
-    async fn poll(
-        &mut self,
-        effect: &Effect,
-        call: &Call,
-        connector: &dyn Connector,
-        until: &Until,
-    ) -> Result<Value, Halt> {
-        let forwarded = call.arguments.iter().filter(|(name, _)| name != "until" && name != "every");
-        let args = self.for_sink(effect, |sink| sink.arguments(forwarded))?;
-        let operand = self.evaluator().operand(until)?;
-        let every = self.duration(&until.every)?.unwrap_or(DEFAULT_INTERVAL).max(SHORTEST_INTERVAL);
-        let window = self.window(&effect.timeout)?;
-        let mut ticks = tokio::time::interval(every);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        ticks.reset();
-        let mut last = None;
-        let readings = async {
-            loop {
-                let answer = connector.call(self.request(call, args.clone())).await;
-                let reading = self.result(effect, call, connector, answer)?;
-                if until.is_met(&reading, &operand) {
-                    return Ok(reading);
-                }
-                last = Some(reading);
-                ticks.tick().await;
-                // Readings that are always ready must not keep the window's timer from being looked at.
-                tokio::task::yield_now().await;
-            }
-        };
-        let mut outcome = window.wait(&call.label, readings).await.and_then(|reading| reading);
-        if let (Err(Halt::Failed(failure)), Some(last)) = (&mut outcome, last) {
-            failure.message += &format!("; the last reading was {}", abridged(&last.text()));
-        }
-        outcome
     }
 
     /// `$ clock.sleep ms=N`. It is its own limit, so no timeout but the op's own applies.

@@ -10,6 +10,7 @@ use skillrt_safety::StopReason;
 use super::accept;
 use crate::frame::{Frame, Place};
 use crate::halt::{Failure, Halt, MISSING_SKILL, OP_ERROR};
+use crate::op_log::abridged;
 use crate::{LoadError, Policy, Skill};
 
 type Inputs = Map<String, serde_json::Value>;
@@ -65,16 +66,24 @@ impl Frame<'_, '_> {
     fn child_inputs(&mut self, child: &Child) -> Result<Inputs, Halt> {
         let mut inputs = Inputs::new();
         if let Some(given) = &child.inputs {
-            let mut given = self.evaluator().argument(given)?;
-            if let Value::Text(text) = &given {
-                given = Value::parse(text, self.session.setup.limits.of_a_value())?.unwrap_or(Value::Null);
+            let mut given = self.evaluator().argument_as_given(given)?;
+            if let Value::Text(text) = &given
+                && let Ok(parsed) = Value::parse(text, self.session.setup.limits.of_a_value())?
+            {
+                given = parsed;
+            }
+            // Passing over it would run the child on its defaults.
+            if given.as_object().is_none() && !given.is_empty() {
+                let message = format!("`inputs=` is not a JSON object: {}", abridged(&given.text()));
+                let cure = "Put each reference in quotes, as in `inputs={\"BAY\": \"${BAY}\"}`.";
+                return Err(Failure::new(OP_ERROR, message).cure(cure).refused());
             }
             let fields = given.as_object().into_iter().flatten();
-            inputs.extend(fields.map(|(name, value)| (name.clone(), value.text().into())));
+            inputs.extend(fields.map(|(name, value)| (name.clone(), value.text_as_given().into())));
         }
         let mut bytes = 0;
         for (name, value) in &child.arguments {
-            let text = self.evaluator().text(value)?;
+            let text = self.evaluator().text_as_given(value)?;
             bytes += text.len();
             self.check_memory(bytes)?;
             inputs.insert(name.clone(), text.into());

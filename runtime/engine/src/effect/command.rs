@@ -62,7 +62,7 @@ impl<'a> Frame<'_, 'a> {
     ) -> Result<Value, Halt> {
         self.check_may_command(call)?;
         self.admit_call(effect, call, Callee::Tool(entry))?;
-        let args = self.for_sink(effect, |sink| sink.arguments(&call.arguments))?;
+        let args = self.arguments(effect, call, entry.connector.as_ref())?;
         let window = self.window(&effect.timeout)?;
         let (run, answer_by) = (self.session.run, window.closes_at().expect("a call always has a timeout"));
         let gate =

@@ -9,6 +9,8 @@ mod path;
 mod preview;
 mod shell;
 mod stand_in;
+mod wait;
+mod wait_check;
 
 use skillrt_contracts::run::Fallback;
 use skillrt_lang::program::{Effect, EffectKind, EvalError, Evaluator, Slot, Target, Template, Value};

@@ -23,10 +23,14 @@ impl Frame<'_, '_> {
         }
         let (label, limits) = (self.program.name_of(slot), self.session.setup.limits);
         let placeholder = || Some(Value::Placeholder(Arc::new(label.to_owned())));
+        let connectors = &self.session.setup.connectors;
         let mut evaluator = self.evaluator();
         let (what, value) = match &effect.kind {
             EffectKind::Call(call) => {
-                let arguments = serde_json::Value::from(evaluator.arguments(&call.arguments)?);
+                let entry = connectors.get(&call.connector);
+                let takes_text =
+                    |name: &str| entry.is_some_and(|it| it.connector.takes_text(&call.tool, name));
+                let arguments = serde_json::Value::from(evaluator.arguments(&call.arguments, takes_text)?);
                 (format!("call {} with {arguments}", call.label), placeholder())
             }
             EffectKind::JsonParse(_) => (format!("parse JSON into `{label}`"), placeholder()),

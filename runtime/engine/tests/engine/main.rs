@@ -14,4 +14,6 @@ mod motion;
 mod rig;
 mod secrets;
 mod shell;
+mod text;
 mod time;
+mod waits;

@@ -52,6 +52,7 @@ pub(super) async fn from_host(host: &Host, called: &BTreeSet<String>) -> Environ
             if host.wiring().entries()[wired.index].announces_tools() {
                 (connector.has_fixed_tools, connector.limits) = (true, schemas(&tools));
             }
+            connector.result_fields = result_fields(&tools, |tool| wired.connector.result_fields(tool));
             connector.tools = by_name(tools);
         }
     }
@@ -105,7 +106,9 @@ fn configured(entry: &Entry) -> Connector {
     Connector {
         allowed_tools: entry.allowed_tools().map(<[_]>::to_vec),
         has_fixed_tools: tools.is_some(),
-        limits: schemas(tools.as_deref().unwrap_or_default()),
+        // A device announces its own tools, but the operator's limits on them are in the entry.
+        limits: schemas(&tools.clone().unwrap_or_else(|| entry.limited_tools())),
+        result_fields: result_fields(tools.as_deref().unwrap_or_default(), |tool| entry.result_fields(tool)),
         tools: by_name(tools.unwrap_or_default()),
         stop_budget: entry.motion().map(|motion| motion.stop_budget),
     }
@@ -116,6 +119,13 @@ fn by_name(tools: Vec<ToolSpec>) -> BTreeMap<String, Tool> {
         .into_iter()
         .map(|tool| (tool.name, Tool { schema: tool.input_schema, read_only: tool.read_only }))
         .collect()
+}
+
+fn result_fields(
+    tools: &[ToolSpec],
+    of: impl Fn(&str) -> Option<Vec<String>>,
+) -> BTreeMap<String, Vec<String>> {
+    tools.iter().filter_map(|tool| Some((tool.name.clone(), of(&tool.name)?))).collect()
 }
 
 fn schemas(tools: &[ToolSpec]) -> BTreeMap<String, Value> {

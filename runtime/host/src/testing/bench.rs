@@ -4,6 +4,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use skillrt_contracts::connector::ToolSpec;
 use skillrt_contracts::store::StoreError;
 use skillrt_engine::{Authority, Engine, LoadError, Outcome, Registry, RunRequest, Skill, SkillSource};
 use skillrt_safety::{Actuator, ActuatorSpec, RunSpec, Safety};
@@ -101,7 +102,9 @@ async fn registry(suite: &Suite, case: &Case, safety: &Safety, script: &Shared) 
     }
     for entry in entries {
         let (name, tools) = (entry.name(), entry.tools());
+        let fields = |tool: &ToolSpec| Some((tool.name.clone(), entry.result_fields(&tool.name)?));
         let stand_in = StandIn {
+            result_fields: tools.iter().flatten().filter_map(fields).collect(),
             class: entry.class(),
             has_fixed_tools: tools.is_some(),
             tools: tools.unwrap_or_else(|| entry.limited_tools()),

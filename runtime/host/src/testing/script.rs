@@ -1,5 +1,6 @@
 //! The world of one case: it answers with the case's replies, and notes what it is told.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -46,6 +47,15 @@ impl Script {
         self.replies.iter().filter(|(_, (_, last))| last.is_none()).map(|(tool, _)| tool.as_str())
     }
 
+    /// The tools with an `error` or a `fault` among the replies that the run did not get as far as.
+    pub(super) fn with_untried_failure(&self) -> impl Iterator<Item = &str> {
+        let fails = |reply: &Reply| !matches!(reply.answer, Answer::Result(_));
+        let untried = move |(replies, last): &(Vec<Reply>, Option<usize>)| {
+            last.is_some_and(|last| replies[last + 1..].iter().any(fails))
+        };
+        self.replies.iter().filter(move |(_, script)| untried(script)).map(|(tool, _)| tool.as_str())
+    }
+
     fn now_ms(&self) -> u64 {
         self.started.map_or(0, |started| started.elapsed().as_millis() as u64)
     }
@@ -84,6 +94,8 @@ pub(super) struct StandIn {
     pub tools: Vec<ToolSpec>,
     /// Whether it has no others.
     pub has_fixed_tools: bool,
+    /// The fields of their results, by tool, where connectors.json says.
+    pub result_fields: BTreeMap<String, Vec<String>>,
     pub read_only: Vec<String>,
     pub actuator: Option<Actuator>,
     pub script: Shared,
@@ -97,6 +109,7 @@ impl StandIn {
             class: "StandIn",
             tools: Vec::new(),
             has_fixed_tools: false,
+            result_fields: BTreeMap::new(),
             read_only: Vec::new(),
             actuator: None,
             script: Arc::clone(script),
@@ -173,15 +186,27 @@ impl Connector for StandIn {
             || self.tools.iter().any(|spec| spec.name == tool && spec.read_only)
     }
 
+    fn takes_text(&self, tool: &str, argument: &str) -> bool {
+        let schema =
+            self.tools.iter().find(|spec| spec.name == tool).and_then(|spec| spec.input_schema.as_ref());
+        // Only the real device knows whether such a tool reads, so its `until=` is let through, to be named as a gap.
+        let may_be_unlisted = argument == "until" && !self.has_fixed_tools && !self.is_read_only(tool);
+        may_be_unlisted || schema.is_some_and(|schema| schema["properties"][argument]["type"] == "string")
+    }
+
+    fn result_fields(&self, tool: &str) -> Option<Vec<String>> {
+        self.result_fields.get(tool).cloned()
+    }
+
     async fn call(&self, call: Call<'_>) -> Result<Value, ConnectorError> {
         self.check(&call).map_err(ConnectorError::Invalid)?;
         let label = self.label(call.tool);
+        let is_comparison = |until: &Value| until.as_str().is_some_and(|text| text.contains(['<', '>', '=']));
+        if call.args.get("until").is_some_and(|until| call.gate.is_some() || is_comparison(until)) {
+            let gap = "it has `until=`, and is taken for a command; list it under `readOnly` in `actuators`";
+            lock(&self.script).gaps.insert((label.clone(), gap));
+        }
         if let Some(gate) = call.gate {
-            if call.args.contains_key("until") {
-                let gap =
-                    "it has `until=`, and is taken for a command; list it under `readOnly` in `actuators`";
-                lock(&self.script).gaps.insert((label.clone(), gap));
-            }
             gate.send(label.as_bytes()).await?;
         }
         let needs_reply = call.gate.is_none() && label != "file_write";

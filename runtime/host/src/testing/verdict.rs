@@ -55,6 +55,14 @@ pub(super) fn differences(case: &Case, played: &Played, actual: &Value) -> Vec<F
     }
     compare(&expected.into(), Some(actual), &mut vec!["expect".to_owned()], &mut found);
     found.extend(script.uncalled().map(|tool| at(&["replies", tool], "the run never called it")));
+    // A case that is about a failure must not pass without it.
+    let untried = "the run ended before its `error` or `fault`, so that was not tried";
+    found.extend(script.with_untried_failure().map(|tool| at(&["replies", tool], untried)));
+    for (key, order_ms) in [("estopAtMs", case.estop_at_ms), ("cancelAtMs", case.cancel_at_ms)] {
+        if order_ms.is_some_and(|ms| u128::from(ms) > played.outcome.duration.as_millis()) {
+            found.push(at(&[key], "the run ended before this time, so that was not tried"));
+        }
+    }
     found
 }
 

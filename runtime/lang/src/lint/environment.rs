@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::Surface;
-use crate::syntax::{Skill, Status};
+use crate::syntax::{Call, Skill, Status};
 
 /// Checks the value of a named argument against a tool's JSON Schema, and says why it does not fit.
 pub type ArgumentCheck = fn(schema: &Value, name: &str, value: &Value) -> Result<(), String>;
@@ -51,6 +51,8 @@ pub struct Connector {
     pub has_fixed_tools: bool,
     /// The schemas, by tool, that the runtime enforces before it sends. A server judges its own arguments.
     pub limits: BTreeMap<String, Value>,
+    /// Every field that a tool's result can have, by tool, where that is known.
+    pub result_fields: BTreeMap<String, Vec<String>>,
     /// The time allowed for its stop, if it is an actuator.
     pub stop_budget: Option<Duration>,
 }
@@ -71,6 +73,8 @@ pub struct StoredSkill {
     pub(super) returns: BTreeSet<String>,
     /// The connector and the tool of each call.
     pub(super) calls: BTreeSet<(String, String)>,
+    /// The calls that have an `until=`.
+    pub(super) waits: Vec<Call>,
 }
 
 impl StoredSkill {
@@ -80,6 +84,7 @@ impl StoredSkill {
         Self {
             status: skill.header.status(),
             returns: skill.header.returns.iter().map(|name| name.value.clone()).collect(),
+            waits: calls.clone().filter(|call| call.condition().is_some()).cloned().collect(),
             calls: calls.map(|call| (call.connector_name().to_owned(), call.tool.value.clone())).collect(),
         }
     }

@@ -179,7 +179,7 @@ pub(super) fn visit_conditions<'a>(
     while let Some(condition) = pending.pop() {
         let mut visit = |operand: &'a Operand| match operand {
             Operand::Reference(reference) => on_reference(reference),
-            Operand::Literal(text) => on_literal(text),
+            Operand::Literal(text) | Operand::Number(text) => on_literal(text),
         };
         match condition {
             Condition::Truthy(reference) => on_reference(reference),

@@ -198,9 +198,12 @@ impl Arguments {
 
     fn into_call(self, source: Source<'_>, connector: Option<Name>, tool: &str, strays: &[&str]) -> Call {
         let strays = strays.iter().map(|word| verbatim(source, word)).collect();
-        let mut call = Call { connector, tool: source.name(tool), arguments: self.list, poll: None, strays };
-        let text = |name| call.argument(name).map(|argument| &argument.value.template);
-        call.poll = text("until").and_then(|until| poll(until, text("every"))).map(Box::new);
-        call
+        let text = |name| self.list.iter().find(|it| it.name.value == name).map(|it| &it.value.template);
+        let (poll, poll_fault) = match text("until").map(|until| poll(until, text("every"))) {
+            Some(Ok(poll)) => (Some(Box::new(poll)), None),
+            Some(Err(fault)) => (None, Some(Box::new(fault))),
+            None => (None, None),
+        };
+        Call { connector, tool: source.name(tool), arguments: self.list, poll, poll_fault, strays }
     }
 }

@@ -1,23 +1,15 @@
 //! The conditions of `if`, `elif` and `until=`.
 
-use super::scan::{after_word, is_word_character, take_while, unquote};
+use super::scan::{after_word, take_while};
 use super::source::{Fault, INVALID_CONDITION, SINGLE_EQUALS, Source};
 use super::template::{plain_parts, push_text, take_reference};
 use super::value::time_limit;
-use crate::syntax::{Comparison, Condition, Operand, Poll, Reference, Template};
+use crate::diagnostic::quoted;
+use crate::expression::{Expression, Parameter};
+use crate::syntax::{Comparison, Condition, Operand, Poll, Reference, Template, WaitFault};
 
 const SHAPES: &str = "write `${A}`, `${A} == \"text\"`, `${A} > 5` or `${A} in ${LIST}`, and join them with \
                       `and`, `or`, `not` and parentheses";
-
-/// Longer signs come first, so that `<=` is not read as `<`.
-const COMPARISONS: [(&str, Comparison); 6] = [
-    ("==", Comparison::Equal),
-    ("!=", Comparison::NotEqual),
-    ("<=", Comparison::LessOrEqual),
-    (">=", Comparison::GreaterOrEqual),
-    ("<", Comparison::Less),
-    (">", Comparison::Greater),
-];
 
 /// Reads all of `text` as a condition.
 pub(super) fn condition(source: Source<'_>, text: &str) -> Result<Condition, Fault> {
@@ -26,25 +18,29 @@ pub(super) fn condition(source: Source<'_>, text: &str) -> Result<Condition, Fau
     if reader.rest.is_empty() { Ok(condition) } else { Err(reader.expected("`and`, `or` or a comparison")) }
 }
 
-/// Reads `until=` and `every=`. They are no poll unless both make sense as one.
-pub(super) fn poll(until: &Template, every: Option<&Template>) -> Option<Poll> {
-    let (field, rest) = take_while(until.text.trim(), |next| is_word_character(next) || next == '.');
-    let (comparison, operand) = take_comparison(rest.trim_start())?;
-    let text = unquote(operand);
-    let operand = Template { text: text.to_owned(), parts: plain_parts(text, until.span), span: until.span };
-    let compares_text = matches!(comparison, Comparison::Equal | Comparison::NotEqual);
-    if field.split('.').any(str::is_empty) || !(compares_text || operand.literal().is_none_or(is_number)) {
-        return None;
-    }
-    let every = every.map(|every| time_limit("`every=`", every.clone())).transpose().ok()?;
-    let field = field.split('.').map(str::to_owned).collect();
-    Some(Poll { field, comparison, operand, every: every.map(|every| every.value) })
-}
-
-fn take_comparison(text: &str) -> Option<(Comparison, &str)> {
-    COMPARISONS
-        .iter()
-        .find_map(|(sign, comparison)| Some((*comparison, text.strip_prefix(sign)?.trim_start())))
+/// Reads `until=` and `every=`. A fault is no parse error, since a tool may have arguments of these names.
+pub(super) fn poll(until: &Template, every: Option<&Template>) -> Result<Poll, WaitFault> {
+    let compares = until.text.contains(['<', '>', '=']);
+    let condition = Expression::parse_until(&until.text).map_err(|error| WaitFault {
+        message: format!("`until=` is {}, which is no condition: {error}", quoted(&until.text)),
+        cure: error.problem.cure().into(),
+        span: Some(error.span),
+        compares,
+    })?;
+    let interval = |every: &Template| {
+        time_limit("`every=`", every.clone()).map(|every| every.value).map_err(|_| WaitFault {
+            message: format!("`every=` is {}, which is not a duration", quoted(&every.text)),
+            cure: "write it like `every=10ms`".into(),
+            span: None,
+            compares,
+        })
+    };
+    let template = |parameter: &Parameter| {
+        let text = &until.text[parameter.span.range()];
+        Template { text: text.to_owned(), parts: plain_parts(text, until.span), span: until.span }
+    };
+    let parameters = condition.parameters().iter().map(template).collect();
+    Ok(Poll { condition, parameters, every: every.map(interval).transpose()? })
 }
 
 fn is_number(text: &str) -> bool {
@@ -105,8 +101,8 @@ impl Reader<'_> {
             self.rest = start;
             return Err(self.expected("a reference such as `${NAME}` on the left"));
         };
-        if let Some((comparison, rest)) = take_comparison(self.rest) {
-            self.rest = rest;
+        if let Some((comparison, sign)) = Comparison::at_start_of(self.rest) {
+            self.rest = self.rest[sign.len()..].trim_start();
             return Ok(Condition::Compare(Operand::Reference(reference), comparison, self.operand()?));
         }
         if self.rest.starts_with('=') && !self.rest[1..].starts_with(['<', '>']) {
@@ -144,7 +140,7 @@ impl Reader<'_> {
         self.rest = rest.trim_start();
         let mut literal = Template { text: text.to_owned(), parts: Vec::new(), span: self.source.span(text) };
         push_text(&mut literal.parts, text);
-        Ok(Operand::Literal(literal))
+        Ok(if quoted.is_some() { Operand::Literal(literal) } else { Operand::Number(literal) })
     }
 
     fn eat(&mut self, sign: char) -> bool {

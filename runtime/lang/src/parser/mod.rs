@@ -23,7 +23,7 @@ use std::borrow::Cow;
 pub(crate) use header::{HEADER_KEYS, RESULT_FIELDS};
 pub(crate) use scan::is_name;
 use source::{Fault, Source};
-pub(crate) use template::plain_parts;
+pub(crate) use template::{plain_parts, reference_length};
 
 use crate::Diagnostic;
 use crate::syntax::{Name, Skill, Span};

@@ -89,7 +89,7 @@ fn secret_marker(text: &str) -> Option<(&str, &str)> {
 }
 
 /// The length of the reference at the start of `text`, if it lies on one line.
-pub(super) fn reference_length(text: &str) -> Option<usize> {
+pub(crate) fn reference_length(text: &str) -> Option<usize> {
     Shape::at_start_of(text).filter(|shape| !shape.text.contains('\n')).map(|shape| shape.text.len())
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{Slot, Value};
+use crate::expression::Expression;
 use crate::syntax::{Comparison, FilterKind};
 
 /// Text with references and secret markers in it.
@@ -27,7 +28,11 @@ pub(super) struct Reference {
 
 /// The value of a tool's argument.
 #[derive(Debug)]
-pub struct Argument(pub(super) Shape);
+pub struct Argument {
+    pub(super) shape: Shape,
+    /// What a tool that takes text gets, where that differs: for `007`, which is otherwise the number 7.
+    pub(super) as_text: Option<Template>,
+}
 
 #[derive(Debug)]
 pub(super) enum Shape {
@@ -79,7 +84,17 @@ pub struct Condition(pub(super) Test);
 pub(super) enum Test {
     Truthy(Reference),
     Compare(Operand, Comparison, Operand),
-    In { item: Operand, list: Reference, negated: bool },
+    /// `==` or `!=` with a number that is not in quotes, which is given as written.
+    EqualsNumber {
+        left: Operand,
+        number: Value,
+        negated: bool,
+    },
+    In {
+        item: Operand,
+        list: Reference,
+        negated: bool,
+    },
     Not(Box<Test>),
     All(Vec<Test>),
     Any(Vec<Test>),
@@ -103,41 +118,20 @@ pub enum TimeLimit {
 /// `until="x >= 1.5" every=10ms`
 #[derive(Debug)]
 pub struct Until {
-    pub(super) field: Vec<String>,
-    pub(super) comparison: Comparison,
-    pub(super) operand: Template,
+    /// What ends the wait, given the values of its [parameters](super::Evaluator::parameters).
+    pub condition: Expression,
+    pub(super) parameters: Vec<Template>,
     /// The time between readings.
     pub every: Option<TimeLimit>,
 }
 
-impl Until {
-    /// Whether `reading` ends the wait, `operand` being [what it is compared with](super::Evaluator::operand).
-    ///
-    /// Two numbers compare as numbers. A missing field satisfies nothing, and other text only `==` and `!=`.
-    pub fn is_met(&self, reading: &Value, operand: &Value) -> bool {
-        let Some(field) = reading.descend(&self.field).filter(|field| **field != Value::Null) else {
-            return false;
-        };
-        match field.number().zip(operand.number()) {
-            Some((left, right)) => compare(&left, self.comparison, &right),
-            None => !orders(self.comparison) && compare(&field.text(), self.comparison, &operand.text()),
+impl Template {
+    /// The text, if nothing in it is substituted.
+    pub fn literal(&self) -> Option<&str> {
+        match self.0.as_slice() {
+            [] => Some(""),
+            [Part::Text(text)] => Some(text),
+            _ => None,
         }
-    }
-}
-
-/// Whether the comparison is one of numbers.
-#[inline]
-pub(super) fn orders(comparison: Comparison) -> bool {
-    !matches!(comparison, Comparison::Equal | Comparison::NotEqual)
-}
-
-pub(super) fn compare<T: PartialOrd>(left: &T, comparison: Comparison, right: &T) -> bool {
-    match comparison {
-        Comparison::Equal => left == right,
-        Comparison::NotEqual => left != right,
-        Comparison::Less => left < right,
-        Comparison::LessOrEqual => left <= right,
-        Comparison::Greater => left > right,
-        Comparison::GreaterOrEqual => left >= right,
     }
 }

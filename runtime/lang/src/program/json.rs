@@ -62,6 +62,7 @@ impl Serialize for Value {
                 Some(whole) => serializer.serialize_i64(whole),
                 None => serializer.serialize_f64(*number),
             },
+            Self::Long(number) => serializer.serialize_f64(**number as f64),
             Self::Text(text) => serializer.serialize_str(text),
             Self::List(list) => list.items.serialize(serializer),
             Self::Object(object) => object.items.serialize(serializer),
@@ -139,11 +140,11 @@ impl<'de> Visitor<'de> for &mut Reader {
     }
 
     fn visit_i64<E>(self, number: i64) -> Result<Value, E> {
-        Ok(Value::Number(number as f64))
+        Ok(Value::whole_number(number.into()))
     }
 
     fn visit_u64<E>(self, number: u64) -> Result<Value, E> {
-        Ok(Value::Number(number as f64))
+        Ok(Value::whole_number(number.into()))
     }
 
     fn visit_f64<E>(self, number: f64) -> Result<Value, E> {

@@ -16,12 +16,19 @@ pub(super) fn trim(text: &str) -> &str {
 }
 
 /// The finite number that `text` spells: decimal, or whole with the prefix `0x`, `0o` or `0b`.
+///
+/// Scales print the sign apart from the digits, as in `-   12.5`.
 pub(super) fn number(text: &str) -> Option<f64> {
     let text = trim(text);
     let radix = match text.as_bytes() {
         [b'0', b'x' | b'X', first, ..] if *first != b'+' => 16,
         [b'0', b'o' | b'O', first, ..] if *first != b'+' => 8,
         [b'0', b'b' | b'B', first, ..] if *first != b'+' => 2,
+        [sign @ (b'-' | b'+'), b' ', ..] => {
+            let digits = Some(text[1..].trim_start()).filter(|digits| !digits.starts_with(['-', '+']))?;
+            let size = digits.parse().ok().filter(|size: &f64| size.is_finite())?;
+            return Some(if *sign == b'-' { -size } else { size });
+        }
         _ => return text.parse().ok().filter(|number: &f64| number.is_finite()),
     };
     u128::from_str_radix(&text[2..], radix).ok().map(|whole| whole as f64)
@@ -38,7 +45,7 @@ impl Value {
 #[inline]
 pub(super) fn list(text: &str, limits: ValueLimits) -> Result<Option<Value>, EvalError> {
     let inside = trim(text).strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
-    inside.map_or(Ok(None), |inside| elements(inside, limits))
+    inside.map_or(Ok(None), |inside| Ok(elements(inside, limits)?.map(|list| list.spelt(text))))
 }
 
 fn elements(mut rest: &str, limits: ValueLimits) -> Result<Option<Value>, EvalError> {

@@ -66,6 +66,23 @@ impl Program {
         self.names.get_index_of(name).map(Slot)
     }
 
+    /// The effects in every block of every target that a run visits, in no fixed order.
+    pub fn effects(&self) -> impl Iterator<Item = &Effect> {
+        let blocks =
+            self.targets.iter().flat_map(|target| std::iter::once(&target.ops).chain(&target.handler));
+        let mut pending: Vec<&Op> = blocks.flatten().collect();
+        std::iter::from_fn(move || {
+            loop {
+                match &pending.pop()?.action {
+                    Action::Effect(effect) => return Some(&**effect),
+                    Action::If(branches) => pending.extend(branches.iter().flat_map(|(_, block)| block)),
+                    Action::Foreach(_, _, block) => pending.extend(block),
+                    _ => {}
+                }
+            }
+        })
+    }
+
     /// The name of the variable in one of this program's slots.
     pub fn name_of(&self, slot: Slot) -> &str {
         &self.names[slot.0]

@@ -1,6 +1,7 @@
 //! The ops of a program.
 
 use super::{Argument, Assigned, Condition, Items, Slot, Template, TimeLimit, Until, Value};
+use crate::syntax::WaitFault;
 
 /// One statement.
 #[derive(Debug)]
@@ -89,8 +90,8 @@ pub struct Call {
     pub label: String,
     /// The arguments, with `until=` and `every=` still among them.
     pub arguments: Vec<(String, Argument)>,
-    /// What those two mean on a read-only tool.
-    pub until: Option<Until>,
+    /// What those two mean on a read-only tool, or why they mean nothing. `None` if there is no `until=`.
+    pub until: Option<Result<Until, WaitFault>>,
 }
 
 /// A run of another skill.

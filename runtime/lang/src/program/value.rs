@@ -60,7 +60,7 @@ impl ValueLimits {
 }
 
 /// A value. Cloning one copies no contents.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub enum Value {
     /// `null`
     Null,
@@ -68,6 +68,9 @@ pub enum Value {
     Bool(bool),
     /// A finite number.
     Number(f64),
+    /// A whole number that a float would round, such as an order's. It computes and prints as that float, and
+    /// keeps its digits for [`Self::text_as_given`] and for `==`.
+    Long(Arc<i128>),
     /// A string.
     Text(Arc<String>),
     /// A list.
@@ -79,17 +82,19 @@ pub enum Value {
 }
 
 /// A container that knows its size and depth, so that limits cost nothing to check.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Measured<T> {
     pub(super) items: T,
     size: usize,
     overhead: usize,
     depth: usize,
+    /// The text that it was read from, for as long as it is unchanged.
+    spelling: Option<Box<str>>,
 }
 
 impl<T> Measured<T> {
     fn empty(items: T, overhead: usize) -> Self {
-        Self { items, size: 0, overhead, depth: 1 }
+        Self { items, size: 0, overhead, depth: 1, spelling: None }
     }
 
     fn count(&mut self, key: &str, item: &Value) {
@@ -103,6 +108,7 @@ impl Measured<Vec<Value>> {
     pub(super) fn push(&mut self, item: Value) {
         self.count("", &item);
         self.items.push(item);
+        self.spelling = None;
     }
 }
 
@@ -115,6 +121,26 @@ impl Value {
         items.iter().for_each(|item| list.count("", item));
         list.items = items;
         Self::List(Arc::new(list))
+    }
+
+    /// Makes a list remember the text that spelt it.
+    pub(super) fn spelt(mut self, text: &str) -> Self {
+        if let Self::List(list) = &mut self {
+            let list = Arc::make_mut(list);
+            (list.size, list.spelling) = (list.size.max(text.len()), Some(text.into()));
+        }
+        self
+    }
+
+    /// A whole number, with all of its digits.
+    pub(super) fn whole_number(number: i128) -> Self {
+        let is_exact = number.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS;
+        if is_exact { Self::Number(number as f64) } else { Self::Long(Arc::new(number)) }
+    }
+
+    /// The number that `text` spells, if it spells one.
+    pub(crate) fn from_numeral(text: &str) -> Option<Self> {
+        text.parse().ok().map(Self::whole_number).or_else(|| super::literal::number(text).map(Self::Number))
     }
 
     /// An object. Keys that are whole numbers come first, in order; a repeated key keeps its last value.
@@ -133,7 +159,7 @@ impl Value {
     #[inline]
     pub fn size(&self) -> usize {
         match self {
-            Self::Null | Self::Bool(_) | Self::Number(_) => 0,
+            Self::Null | Self::Bool(_) | Self::Number(_) | Self::Long(_) => 0,
             Self::Text(text) | Self::Placeholder(text) => text.len(),
             Self::List(list) => list.size,
             Self::Object(object) => object.size,
@@ -215,6 +241,16 @@ impl Value {
         }
     }
 
+    /// The value as it came into the run. This differs from [`Self::text`] for an input such as `[1, 2]`, which
+    /// is bound as a list, and for a [`Self::Long`].
+    pub fn text_as_given(&self) -> Cow<'_, str> {
+        match self {
+            Self::List(list) if let Some(spelling) = &list.spelling => Cow::Borrowed(spelling),
+            Self::Long(number) => Cow::Owned(number.to_string()),
+            _ => self.text(),
+        }
+    }
+
     /// Appends [`Self::text`] to `out`.
     #[inline]
     pub(super) fn print(&self, out: &mut String) {
@@ -226,6 +262,7 @@ impl Value {
                 Some(whole) => write!(out, "{whole}").expect("a string takes any write"),
                 None => out.push_str(ryu_js::Buffer::new().format(*number)),
             },
+            Self::Long(number) => out.push_str(ryu_js::Buffer::new().format(**number as f64)),
             other => out.push_str(&other.text()),
         }
     }
@@ -235,9 +272,20 @@ impl Value {
     pub fn number(&self) -> Option<f64> {
         match self {
             Self::Number(number) => Some(*number),
+            Self::Long(number) => Some(**number as f64),
             Self::Text(text) => super::literal::number(text),
             _ => None,
         }
+    }
+
+    /// Whether the two are the same number, or `None` if one is none. Long serial numbers differ by any digit.
+    pub(crate) fn is_same_number(&self, other: &Self) -> Option<bool> {
+        let digits = |value: &Self| match value {
+            Self::Long(number) => Some(**number),
+            Self::Text(text) => super::literal::trim(text).parse().ok(),
+            _ => None,
+        };
+        Some(self.number()? == other.number()? && digits(self).zip(digits(other)).is_none_or(|(a, b)| a == b))
     }
 
     /// Whether a fallback stands in for this value: it is null, blank text or an empty list.
@@ -269,7 +317,24 @@ impl Value {
             Self::Number(number) => *number != 0.0,
             Self::Text(text) => !matches!(text.as_str(), "" | "false" | "0"),
             Self::List(list) => !list.items.is_empty(),
-            Self::Object(_) | Self::Placeholder(_) => true,
+            Self::Long(_) | Self::Object(_) | Self::Placeholder(_) => true,
+        }
+    }
+}
+
+/// How a value was spelt makes no difference.
+impl PartialEq for Value {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Null, Self::Null) => true,
+            (Self::Bool(a), Self::Bool(b)) => a == b,
+            (Self::Number(_) | Self::Long(_), Self::Number(_) | Self::Long(_)) => {
+                self.number() == other.number()
+            }
+            (Self::Text(a), Self::Text(b)) | (Self::Placeholder(a), Self::Placeholder(b)) => a == b,
+            (Self::List(a), Self::List(b)) => a.items == b.items,
+            (Self::Object(a), Self::Object(b)) => a.items == b.items,
+            _ => false,
         }
     }
 }

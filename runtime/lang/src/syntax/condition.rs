@@ -1,6 +1,6 @@
-//! The conditions of `if`, `elif` and `until=`.
+//! The conditions of `if` and `elif`.
 
-use super::{Reference, Template, TimeLimit};
+use super::{Reference, Template};
 
 /// The condition of an `if` or `elif`.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,11 +31,13 @@ pub enum Condition {
 pub enum Operand {
     /// A reference.
     Reference(Reference),
-    /// The text between the quotes, or a bare number as written. It holds no references.
+    /// The text between the quotes. It holds no references.
     Literal(Template),
+    /// A number that is not in quotes, as written.
+    Number(Template),
 }
 
-/// A comparison. Equality compares text; the others compare numbers.
+/// A comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comparison {
     /// `==`
@@ -52,15 +54,36 @@ pub enum Comparison {
     GreaterOrEqual,
 }
 
-/// `until="x >= 1.5" every=10ms`: read a tool until a field of its result compares so.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Poll {
-    /// The path to the field in the reading.
-    pub field: Vec<String>,
-    /// How the field must compare.
-    pub comparison: Comparison,
-    /// What it is compared with, less any quotes.
-    pub operand: Template,
-    /// The time between readings.
-    pub every: Option<TimeLimit>,
+impl Comparison {
+    /// Longer signs come first, so that `<=` is not read as `<`.
+    const SIGNS: [(Self, &str); 6] = [
+        (Self::Equal, "=="),
+        (Self::NotEqual, "!="),
+        (Self::LessOrEqual, "<="),
+        (Self::GreaterOrEqual, ">="),
+        (Self::Less, "<"),
+        (Self::Greater, ">"),
+    ];
+
+    /// The comparison that `text` starts with, and its sign.
+    pub(crate) fn at_start_of(text: &str) -> Option<(Self, &'static str)> {
+        Self::SIGNS.into_iter().find(|(_, sign)| text.starts_with(sign))
+    }
+
+    /// Whether only numbers can be compared so.
+    #[inline]
+    pub(crate) fn orders(self) -> bool {
+        !matches!(self, Self::Equal | Self::NotEqual)
+    }
+
+    pub(crate) fn holds<T: PartialOrd>(self, left: &T, right: &T) -> bool {
+        match self {
+            Self::Equal => left == right,
+            Self::NotEqual => left != right,
+            Self::Less => left < right,
+            Self::LessOrEqual => left <= right,
+            Self::Greater => left > right,
+            Self::GreaterOrEqual => left >= right,
+        }
+    }
 }

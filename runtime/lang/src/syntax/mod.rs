@@ -6,17 +6,19 @@ mod condition;
 mod header;
 mod op;
 mod template;
+mod wait;
 
 use std::collections::HashMap;
 use std::ops::Range;
 
-pub use condition::{Comparison, Condition, Operand, Poll};
+pub use condition::{Comparison, Condition, Operand};
 pub use header::{
     Header, Output, OutputKind, Overlap, Remark, Requirement, SkillType, Status, TimeLimit, Trigger,
     TriggerSource, Var, VarScope,
 };
 pub use op::{Branch, Call, Kwarg, Notify, Op, OpKind, Shell};
 pub use template::{Filter, FilterKind, Form, Json, Part, Reference, Secret, Template, Value};
+pub use wait::{Poll, WaitFault, WaitedTool};
 
 /// The variables that the runtime binds for every run.
 pub const AMBIENT_VARIABLES: [&str; 7] =

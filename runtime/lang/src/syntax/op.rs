@@ -1,6 +1,7 @@
 //! The statements of a target.
 
-use super::{Condition, Name, Poll, Span, Spanned, Template, TimeLimit, Value};
+use super::{Condition, Name, Poll, Span, Spanned, Template, TimeLimit, Value, WaitFault};
+use crate::expression::Expression;
 
 /// One statement, with the trailers and arguments that every op may have.
 #[derive(Clone, Debug, PartialEq)]
@@ -105,8 +106,10 @@ pub struct Call {
     ///
     /// `until=` and `every=` stay here, because a tool that is not read-only may have such arguments.
     pub arguments: Vec<Kwarg>,
-    /// What `until=` and `every=` mean on a read-only tool, where `until=` reads as a comparison.
+    /// What `until=` and `every=` mean on a read-only tool, where both can be read.
     pub poll: Option<Box<Poll>>,
+    /// Why they cannot, if there is an `until=`.
+    pub poll_fault: Option<Box<WaitFault>>,
     /// Words that are not `name=value`. They are not sent.
     pub strays: Vec<Template>,
 }
@@ -235,6 +238,11 @@ impl Call {
     /// The connector that answers the call.
     pub fn connector_name(&self) -> &str {
         &self.connector.as_ref().unwrap_or(&self.tool).value
+    }
+
+    /// The condition of its `until=`, if it has one, or why that is no wait.
+    pub fn condition(&self) -> Option<Result<&Expression, &WaitFault>> {
+        self.poll.as_ref().map(|poll| Ok(&poll.condition)).or(self.poll_fault.as_deref().map(Err))
     }
 
     /// The argument of this name.

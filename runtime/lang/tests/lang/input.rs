@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use skillrt_lang::{Limits, parse_with};
+use skillrt_lang::{Limits, lint, parse_with};
 
 use crate::{clean, invariants, refused, skill_of};
 
@@ -10,6 +10,9 @@ const SKILL: &str = include_str!("../../../../fuzz/seeds/skills/everything.skill
 
 /// Ops that use every kind of expression, a section sign, and a value for them.
 const TEMPLATES: &str = include_str!("../../../../fuzz/seeds/templates/everything");
+
+/// A condition that uses the whole grammar, a section sign, and a reading for it.
+const EXPRESSION: &str = include_str!("../../../../fuzz/seeds/expressions/everything");
 
 fn meaning(source: &str) -> String {
     invariants::meaning(&clean(source))
@@ -180,9 +183,36 @@ proptest! {
     }
 
     #[test]
+    fn any_edit_of_an_expression_is_read_or_refused_cleanly(text in edits_of(EXPRESSION)) {
+        let (expression, reading) = text.split_once('§').unwrap_or((&text, ""));
+        invariants::expression(expression, reading);
+    }
+
+    #[test]
     fn s11_a_value_stays_data_in_any_template(text in edits_of(TEMPLATES)) {
         let (ops, value) = text.split_once('§').unwrap_or((&text, ""));
         invariants::templates(ops, value);
+    }
+}
+
+#[test]
+fn what_the_reference_runs_by_guessing_is_refused_at_its_place() {
+    let in_a_target = [
+        ("", "$ a.b x=1 x=2"),
+        ("# Deadline: 1\n# Deadline: 2", "emit()"),
+        ("# Vars: A=1, A=2", "emit()"),
+        ("# deadline: 1", "emit()"),
+        ("# Priority: high", "emit()"),
+        ("", "emit(text=\"a\" b)"),
+        ("", "$ a.b x=1 stray"),
+        ("", "emit(text=\"a\", colour=\"red\")"),
+        ("", "emit(text=“a”)"),
+        ("", "emit(text=\"a\") emit(text=\"b\")"),
+    ];
+    let sources = in_a_target.map(|(headers, body)| skill_of(headers, body));
+    for source in sources.iter().map(String::as_str).chain(["go:\n  emit()\ngo:\n  emit()\ndefault: go"]) {
+        let errors = lint::errors(&skillrt_lang::parse(source), &lint::Environment::default());
+        assert!(errors.first().is_some_and(|error| error.span.is_some()), "{source}");
     }
 }
 

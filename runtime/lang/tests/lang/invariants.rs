@@ -1,5 +1,6 @@
 //! What holds for any input at all. Property tests and the fuzzer both come here.
 
+use skillrt_lang::expression::Expression;
 use skillrt_lang::lint::{Environment, errors, lint};
 use skillrt_lang::program::{
     Action, EffectKind, EvalError, Evaluator, Meter, Op, Program, Value, ValueLimits, Variables,
@@ -78,13 +79,47 @@ pub(crate) fn templates(ops: &str, value: &str) {
     if let Some(Op { action: Action::Effect(effect), .. }) = target.ops.first()
         && let EffectKind::Call(call) = &effect.kind
         && call.label == "a.b"
-        && let Ok(sent) = Evaluator::new(&variables, &mut Unmetered).arguments(call.arguments.iter().take(2))
+        && let Ok(sent) =
+            Evaluator::new(&variables, &mut Unmetered).arguments(call.arguments.iter().take(2), |_| false)
     {
         assert_eq!(sent["x"], format!("<{value}>"));
         assert_eq!(sent["y"].as_object().map(|fields| fields.len()), Some(1));
         assert_eq!(sent["y"]["k"], value);
     }
     evaluate_all(&target.ops, &mut variables);
+}
+
+/// Every span lies in the text, a result is finite, and `not` keeps what is unknown so. With no reading, no
+/// condition's fields are known. `reading` is JSON or else text, and also fills each parameter.
+pub(crate) fn expression(text: &str, reading: &str) {
+    let json = Value::parse(reading, LIMITS).ok().and_then(Result::ok);
+    let reading = json.unwrap_or_else(|| reading.into());
+    for parsed in [Expression::parse(text), Expression::parse_condition(text), Expression::parse_until(text)]
+    {
+        let expression = match parsed {
+            Ok(expression) => expression,
+            Err(error) => {
+                assert!(text.get(error.span.range()).is_some(), "{error:?}");
+                continue;
+            }
+        };
+        let fields = expression.fields().iter().map(|field| field.span);
+        let parameters = expression.parameters().iter().map(|parameter| parameter.span);
+        let mut spans = fields.chain(parameters).chain(expression.bare_words().iter().copied());
+        assert!(spans.all(|span| text.get(span.range()).is_some_and(|written| !written.is_empty())));
+        assert!(expression.fields().iter().all(|field| field.read(&Value::Null).is_err()));
+        let parameters = vec![reading.clone(); expression.parameters().len()];
+        if let Ok(Value::Number(number)) = expression.evaluate(&reading, &parameters) {
+            assert!(number.is_finite());
+        }
+    }
+    if let Ok(condition) = Expression::parse_condition(text) {
+        assert!(condition.parameters().is_empty());
+        assert_eq!(Expression::parse_until(text).as_ref(), Ok(&condition), "a skill and a setting disagree");
+        if let Ok(opposite) = Expression::parse_condition(&format!("not ({text})")) {
+            assert_eq!(opposite.holds(&reading, &[]), condition.holds(&reading, &[]).map(|holds| !holds));
+        }
+    }
 }
 
 struct Unmetered;
@@ -143,8 +178,15 @@ fn evaluate(op: &Op, variables: &mut Variables) -> Result<(), EvalError> {
             let mut evaluator = evaluator.revealing(&secrets);
             let sent = match &effect.kind {
                 EffectKind::Call(call) => {
-                    call.until.as_ref().map(|until| evaluator.operand(until)).transpose()?;
-                    evaluator.arguments(&call.arguments)?.values().map(ToString::to_string).collect()
+                    call.until
+                        .iter()
+                        .flatten()
+                        .try_for_each(|until| evaluator.parameters(until).map(drop))?;
+                    evaluator
+                        .arguments(&call.arguments, |name| name == "raw")?
+                        .values()
+                        .map(ToString::to_string)
+                        .collect()
                 }
                 EffectKind::Shell(shell) => evaluator.words(shell)?.concat(),
                 _ => String::new(),

@@ -26,6 +26,7 @@ fn robot() -> Environment {
         .into(),
         has_fixed_tools: true,
         limits: [("drive".into(), json!({}))].into(),
+        result_fields: [("position".into(), vec!["x".into(), "goal".into()])].into(),
         stop_budget: Some(Duration::from_millis(50)),
         ..Connector::default()
     };
@@ -39,6 +40,8 @@ fn robot() -> Environment {
     let skills = [
         ("look", stored("# Returns: X", "$set X = 1")),
         ("roll", stored("", "$ base.drive speed=1")),
+        ("halt", stored("", "$ base.stop")),
+        ("lost", stored("", "$ base.position until=\"X > 1\"")),
         ("old", stored("# Status: Disabled", "emit()")),
     ];
     Environment {
@@ -71,6 +74,8 @@ fn found(source: &str, environment: &Environment) -> String {
         .map(|it| format!("{}{}", it.rule, if Some(it.severity) == tier(it.rule) { "" } else { "?" }));
     rules.collect::<Vec<_>>().join(" ")
 }
+
+const REMOTE: &str = "# Status: Approved\n# Autonomous: true\n# Vars: B\n# Triggers: event: remote";
 
 /// Headers, the ops of one target, and what lint finds on the robot.
 #[rustfmt::skip]
@@ -174,6 +179,30 @@ const IN_ONE_TARGET: &[(&str, &str, &str)] = &[
     ("", "$ base.position until=\"x > 1\" every=5ms", ""),
     ("", "$ base.position until=\"x > 1,5\"", "invalid-until"),
     ("# Autonomous: true", "$ base.drive speed=1 until=\"x > 1\"", "invalid-until unknown-connector-arg"),
+    ("", "$ base.position until=\"x > 1 and not goal < 2\"", ""),
+    ("", "$ base.position until=\"x > 1 and X < 2\"", "invalid-until"),
+    ("", "$ base.position until=\"value > 1\"", "invalid-until"),
+    ("", "$ base.position until=\"x > 1\" every=soon", "invalid-until"),
+    ("", "$ base.position every=5ms", "invalid-until"),
+    ("", "execute_skill(name=\"lost\")", "invalid-until"),
+    ("", "$ server.list until=\"x > 1\"", "invalid-until"),
+    ("", "$ server.list until=2026-01-01\n$ server.list until=yesterday", ""),
+    ("", "$ server.hidden until=\"x >> 1\"", "invalid-until? unverified-qualified-tool"),
+    ("", "$ base.position until=\"x != goal\"", "until-compares-text"),
+    ("", "$ base.position until=\"x != (goal) or x == 'goal'\"", ""),
+
+    (REMOTE, "if ${B} == \"on\":\n  $ base.drive speed=1\nelif ${B} == \"off\":\n  $ base.stop", "overlap-not-chosen"),
+    (REMOTE, "if ${B} == \"off\":\n  $ base.position -> P\n  $ base.stop\nif ${B} == \"on\":\n  $ base.drive speed=1", "overlap-not-chosen"),
+    (REMOTE, "$set C = ${B|trim}\nif ${C}:\n  $ base.drive speed=1\nelse:\n  $ base.drive speed=0.0", "overlap-not-chosen"),
+    (REMOTE, "if ${TRIGGER_PAYLOAD} == \"off\":\n  execute_skill(name=\"halt\") (fallback: 1)\nelse:\n  execute_skill(name=\"roll\")", "overlap-not-chosen"),
+    (REMOTE, "if ${B}:\n  $ base.drive speed=1\n  $ base.stop\nelse:\n  $ base.drive speed=-1\n  $ base.stop", ""),
+    (REMOTE, "if ${B}:\n  $ base.drive speed=1\n$ base.stop", ""),
+    (REMOTE, "$ base.drive speed=1\nif ${B}:\n  $ base.stop", ""),
+    (REMOTE, "$ base.position -> P\nif ${P.x} > 1:\n  $ base.stop\nelse:\n  $ base.drive speed=1", ""),
+    (REMOTE, "if ${B}:\n  $ base.stop", ""),
+    ("# Autonomous: true\n# Vars: B", "if ${B}:\n  $ base.drive speed=1\nelse:\n  $ base.stop", ""),
+    ("# Status: Approved\n# Autonomous: true\n# Vars: B\n# Triggers: event: remote\n# Overlap: restart", "if ${B}:\n  $ base.drive speed=1\nelse:\n  $ base.stop", ""),
+
     ("# Deadline: 3", "emit()", "deadline-above-ceiling"),
     ("# Deadline: 300ms\n# Autonomous: true", "$ base.drive speed=1\n$ clock.sleep ms=249", ""),
     ("# Deadline: 300ms\n# Autonomous: true", "$ base.drive speed=1\n$ clock.sleep ms=250", "deadline-too-short"),
@@ -251,6 +280,18 @@ fn a_slip_is_marked_and_mended() {
     let [finding] = &lint::lint(&parse(&source), &Environment::default())[..] else { panic!() };
     assert_eq!(finding.span.map(|span| &source[span.range()]), Some("${SPEDE}"));
     assert_eq!(finding.remediation, "did you mean `SPEED`?");
+}
+
+#[test]
+fn a_fault_in_an_until_is_marked_and_mended() {
+    for (until, marked, cure) in
+        [("x > 1 and X < 2", "X", "did you mean `x`?"), ("x > 1 && x < 2", "&&", "`and`")]
+    {
+        let source = skill_of("", &format!("$ base.position until=\"{until}\""));
+        let [finding] = &lint::lint(&parse(&source), &robot())[..] else { panic!("{until}") };
+        assert_eq!(finding.span.map(|span| &source[span.range()]), Some(marked));
+        assert!(finding.remediation.contains(cure), "{finding:?}");
+    }
 }
 
 /// Run with `UPDATE_DOCS=1` to write the lists.

@@ -1,5 +1,6 @@
 //! Source in; tree, findings or text out.
 
+mod expression;
 mod input;
 mod invariants;
 mod lint;

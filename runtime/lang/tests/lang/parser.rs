@@ -89,7 +89,10 @@ fn approval_and_timeout_are_not_arguments() {
 #[test]
 fn reads_until_and_every() {
     let poll = call("$ base.position until=\"pose.x >= ${N}\" every=10ms").poll.unwrap();
-    assert_eq!((poll.field, poll.comparison), (vec!["pose".into(), "x".into()], Comparison::GreaterOrEqual));
+    assert_eq!(
+        (poll.condition.fields()[0].name().as_str(), poll.parameters[0].text.as_str()),
+        ("pose.x", "${N}")
+    );
     assert_eq!(poll.every.unwrap().fixed(), Some(Duration::from_millis(10)));
     for other in ["until=\"2026-01-01\"", "until=\"x > 1,5\"", "until=\"x > 1\" every=soon"] {
         assert_eq!(call(&format!("$ a.b {other}")).poll, None, "{other}");
@@ -155,7 +158,7 @@ fn bash_keeps_its_own_substitutions() {
 
 #[test]
 fn conditions_take_bare_numbers_and_indices() {
-    let Condition::Compare(Operand::Reference(left), Comparison::Greater, Operand::Literal(right)) =
+    let Condition::Compare(Operand::Reference(left), Comparison::Greater, Operand::Number(right)) =
         condition("${L.0} > -5.5")
     else {
         panic!()

@@ -6,29 +6,33 @@ mod composition;
 mod connectors;
 mod headers;
 mod outputs;
+mod overlap;
 mod references;
 mod robots;
 mod secrets;
 mod shell;
 mod structure;
+mod waits;
 
 use super::Rule;
 use super::report::{Place, Report};
 use super::subject::Subject;
 use crate::Severity;
 
-pub(super) const ALL: [&[Rule]; 11] = [
+pub(super) const ALL: [&[Rule]; 13] = [
     appends::RULES,
     arguments::RULES,
     composition::RULES,
     connectors::RULES,
     headers::RULES,
     outputs::RULES,
+    overlap::RULES,
     references::RULES,
     robots::RULES,
     secrets::RULES,
     shell::RULES,
     structure::RULES,
+    waits::RULES,
 ];
 
 type Check = fn(&Subject<'_>, &mut Report);

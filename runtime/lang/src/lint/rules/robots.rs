@@ -18,7 +18,6 @@ pub(super) const RULES: &[Rule] = &[
         outside_limits,
         "A literal argument that the tool's type or limits refuse.",
     ),
-    error("invalid-until", invalid_until, "An `until=` or `every=` that cannot work."),
     warning("deadline-above-ceiling", above_ceiling, "A deadline that the operator's ceiling cuts short."),
     warning(
         "deadline-too-short",
@@ -37,8 +36,10 @@ fn outside_limits(subject: &Subject<'_>, report: &mut Report) {
     for (site, call, connector) in qualified(subject) {
         let Some(schema) = connector.limits.get(&call.tool.value) else { continue };
         for argument in &call.arguments {
+            let name = &argument.name.value;
+            let takes_text = schema["properties"][name]["type"] == "string";
             if let Some(Err(cause)) =
-                constant(&argument.value).map(|value| check(schema, &argument.name.value, &value))
+                constant(&argument.value, takes_text).map(|value| check(schema, name, &value))
             {
                 let cure = "pass a value that fits; the runtime refuses the call, and never clamps a value";
                 report.add(
@@ -52,31 +53,13 @@ fn outside_limits(subject: &Subject<'_>, report: &mut Report) {
 }
 
 /// What a tool is sent for a value in which nothing is substituted.
-fn constant(value: &Value) -> Option<serde_json::Value> {
+fn constant(value: &Value, takes_text: bool) -> Option<serde_json::Value> {
     let text = value.template.literal()?;
     Some(match value.form {
         Form::Quoted => text.into(),
+        _ if takes_text => text.into(),
         _ => bare_argument(text, ValueLimits::default()).ok()?.to_json(),
     })
-}
-
-fn invalid_until(subject: &Subject<'_>, report: &mut Report) {
-    for (site, call, connector) in qualified(subject) {
-        let Some(tool) = connector.tools.get(&call.tool.value) else { continue };
-        let Some(argument) = call.argument("until").or(call.argument("every")) else { continue };
-        let is_its_own = tool
-            .schema
-            .as_ref()
-            .is_some_and(|schema| schema["properties"].get(&argument.name.value).is_some());
-        let place = site.at(argument.value.template.span);
-        if tool.read_only && call.poll.is_none() && !is_its_own {
-            let cure = "write `until=\"x >= 1.5\" every=10ms`: a field, a comparison and a value, and then a duration";
-            report.add(place, "`until=` and `every=` do not say when to stop reading", cure);
-        } else if !tool.read_only && call.poll.is_some() && !is_its_own {
-            let message = format!("{} is not read-only, so it cannot be repeated", full_name(call));
-            report.add(place, message, "call it once, and put `until=` on a tool that reads");
-        }
-    }
 }
 
 fn above_ceiling(subject: &Subject<'_>, report: &mut Report) {

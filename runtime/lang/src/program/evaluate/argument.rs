@@ -9,20 +9,42 @@ use crate::program::{Argument, EvalError, Shell, Template, Value, json, literal}
 
 impl Evaluator<'_> {
     /// The named arguments of a call, which together may be as large as one value.
+    ///
+    /// One for which `takes_text` holds is the text as it was given, whatever else that text may look like.
     pub fn arguments<'b>(
         &mut self,
         arguments: impl IntoIterator<Item = &'b (String, Argument)>,
+        takes_text: impl Fn(&str) -> bool,
     ) -> Result<serde_json::Map<String, serde_json::Value>, EvalError> {
         let mut size = 0;
-        let evaluated = arguments
-            .into_iter()
-            .map(|(name, argument)| Ok((name.clone(), self.shape(&argument.0, &mut size)?.to_json())));
+        let evaluated = arguments.into_iter().map(|(name, argument)| {
+            let value = if takes_text(name) {
+                self.as_given(|this| this.text_argument(argument, &mut size))?
+            } else {
+                self.shape(&argument.shape, &mut size)?
+            };
+            Ok((name.clone(), value.to_json()))
+        });
         evaluated.collect()
     }
 
     /// The value of one argument.
     pub fn argument(&mut self, argument: &Argument) -> Result<Value, EvalError> {
-        self.shape(&argument.0, &mut 0)
+        self.shape(&argument.shape, &mut 0)
+    }
+
+    /// The value of one argument, with references filled in as [`Self::text_as_given`] does.
+    pub fn argument_as_given(&mut self, argument: &Argument) -> Result<Value, EvalError> {
+        self.as_given(|this| this.argument(argument))
+    }
+
+    fn text_argument(&mut self, argument: &Argument, size: &mut usize) -> Result<Value, EvalError> {
+        let text = match (&argument.shape, &argument.as_text) {
+            (shape, None) => return self.shape(shape, size),
+            (Shape::Json(_) | Shape::List(_) | Shape::Object(_), Some(json)) => self.json_text(json)?.0,
+            (_, Some(template)) => self.text(template)?,
+        };
+        self.grow(size, text.len()).map(|()| text.into())
     }
 
     /// The program and the arguments of a `shell` op, which together may be as large as one value.
@@ -41,7 +63,7 @@ impl Evaluator<'_> {
         }
     }
 
-    fn grow(&self, size: &mut usize, bytes: usize) -> Result<(), EvalError> {
+    pub(super) fn grow(&self, size: &mut usize, bytes: usize) -> Result<(), EvalError> {
         *size += bytes;
         self.variables.limits.check_size(*size)
     }

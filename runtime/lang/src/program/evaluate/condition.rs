@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::Evaluator;
 use crate::program::error::excerpt;
-use crate::program::expression::{Operand, Reference, Test, compare, orders};
+use crate::program::expression::{Operand, Reference, Test};
 use crate::program::{Condition, EvalError, Until, Value};
 use crate::syntax::Comparison;
 
@@ -18,19 +18,32 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// What `until` compares each reading with. A bound that no reading could ever pass is an error.
-    pub fn operand(&mut self, until: &Until) -> Result<Value, EvalError> {
-        let operand = Value::from(self.text(&until.operand)?);
-        if orders(until.comparison) {
-            number(&operand, "the bound of `until=`")?;
-        }
-        Ok(operand)
+    /// The values for the parameters of `until`. One that would keep every reading from settling it is an error.
+    pub fn parameters(&mut self, until: &Until) -> Result<Vec<Value>, EvalError> {
+        let mut size = 0;
+        let values =
+            until.parameters.iter().zip(until.condition.parameters()).map(|(template, parameter)| {
+                let value = Value::from(self.text_as_given(template)?);
+                self.grow(&mut size, value.size())?;
+                if parameter.kind.admits(&value) {
+                    return Ok(value);
+                }
+                let (given, needed) = (excerpt(&value.text()), parameter.kind.noun());
+                Err(EvalError::Mismatch(format!("`until=` is given {given} where it needs {needed}").into()))
+            });
+        values.collect()
     }
 
     fn test(&mut self, test: &Test) -> Result<bool, EvalError> {
         match test {
             Test::Truthy(reference) => Ok(self.lookup(reference)?.is_some_and(|value| value.is_truthy())),
             Test::Compare(left, comparison, right) => self.compares(left, *comparison, right),
+            Test::EqualsNumber { left, number, negated } => {
+                let mut room = None;
+                let left = self.side(left, &mut room)?;
+                self.meter.spend(left.size())?;
+                Ok((left.is_same_number(number) == Some(true)) != *negated)
+            }
             Test::In { item, list, negated } => {
                 Ok(self.finds(item, list)?.is_some_and(|found| found != *negated))
             }
@@ -60,10 +73,10 @@ impl<'a> Evaluator<'a> {
         let (left_value, right_value) =
             (self.side(left, &mut left_room)?, self.side(right, &mut right_room)?);
         self.meter.spend(left_value.size() + right_value.size())?;
-        Ok(if orders(comparison) {
-            compare(&number(left_value, left)?, comparison, &number(right_value, right)?)
+        Ok(if comparison.orders() {
+            comparison.holds(&number(left_value, left)?, &number(right_value, right)?)
         } else {
-            compare(&left_value.text(), comparison, &right_value.text())
+            comparison.holds(&left_value.text(), &right_value.text())
         })
     }
 

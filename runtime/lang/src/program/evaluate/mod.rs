@@ -27,13 +27,15 @@ pub struct Evaluator<'a> {
     variables: &'a Variables,
     meter: &'a mut dyn Meter,
     secrets: &'a [(&'a str, &'a str)],
+    /// Whether references print as [`Value::text_as_given`].
+    as_given: bool,
 }
 
 impl<'a> Evaluator<'a> {
     /// An evaluator that leaves secret markers as they are.
     #[inline]
     pub fn new(variables: &'a Variables, meter: &'a mut dyn Meter) -> Self {
-        Self { variables, meter, secrets: &[] }
+        Self { variables, meter, secrets: &[], as_given: false }
     }
 
     /// Fills in these secrets, given as names and values. What comes out is for a sink alone.
@@ -46,6 +48,18 @@ impl<'a> Evaluator<'a> {
         let mut text = String::new();
         self.print(template, &mut text)?;
         Ok(text)
+    }
+
+    /// The text of `template`, with each value [as it was given](Value::text_as_given).
+    pub fn text_as_given(&mut self, template: &Template) -> Result<String, EvalError> {
+        self.as_given(|this| this.text(template))
+    }
+
+    fn as_given<T>(&mut self, compute: impl FnOnce(&mut Self) -> T) -> T {
+        let before = std::mem::replace(&mut self.as_given, true);
+        let result = compute(self);
+        self.as_given = before;
+        result
     }
 
     /// The duration of `limit`.
@@ -64,6 +78,8 @@ impl<'a> Evaluator<'a> {
         buffer.clear();
         match &assigned.0 {
             Source::Constant(value, _) => return Ok(Some(value.clone())),
+            // A copy keeps the spelling of its original.
+            Source::Text(copy) if copy.0.len() == 1 => self.as_given(|this| this.print(copy, buffer))?,
             Source::Text(template) => self.print(template, buffer)?,
             Source::Json(template) => *buffer = self.json_text(template)?.0,
         }
@@ -127,6 +143,9 @@ impl<'a> Evaluator<'a> {
         let before = out.len();
         match part {
             Part::Text(text) => out.push_str(text),
+            Part::Reference(reference) if self.as_given => {
+                out.push_str(&self.require(reference)?.text_as_given())
+            }
             Part::Reference(reference) if let Some(value) = self.plain(reference) => value.print(out),
             Part::Reference(reference) => self.require(reference)?.print(out),
             Part::Secret(name) => match self.secrets.iter().find(|(revealed, _)| revealed == name) {

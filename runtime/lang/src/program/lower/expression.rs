@@ -1,10 +1,10 @@
 //! Lowers templates, values and conditions.
 
 use super::Lowering;
-use crate::program::expression::{Operand, Part, Reference, Sequence, Shape, Source, Test, orders};
+use crate::program::expression::{Operand, Part, Reference, Sequence, Shape, Source, Test};
 use crate::program::variables::names_errors;
 use crate::program::{Argument, Assigned, Items, Template, TimeLimit, Value, ValueLimits, literal};
-use crate::syntax::{self, Form, Json};
+use crate::syntax::{self, Comparison, Form, Json};
 
 impl Lowering<'_> {
     pub(super) fn template(&mut self, template: &syntax::Template) -> Template {
@@ -73,7 +73,7 @@ impl Lowering<'_> {
     pub(super) fn argument(&mut self, value: &syntax::Value) -> Argument {
         let template = &value.template;
         let has_secret = template.parts.iter().any(|part| matches!(part, syntax::Part::Secret(_)));
-        Argument(match (&value.form, template.literal()) {
+        let shape = match (&value.form, template.literal()) {
             (Form::Json(json), _) => self.json(json),
             (Form::Bare, Some(text))
                 if let Ok(constant) = literal::bare_argument(text, ValueLimits::default()) =>
@@ -85,7 +85,8 @@ impl Lowering<'_> {
             }
             (Form::Bare, _) if !has_secret => Shape::Bare(self.template(template)),
             _ => self.string(template),
-        })
+        };
+        Argument { shape, as_text: (value.form != Form::Quoted).then(|| self.template(template)) }
     }
 
     fn string(&mut self, template: &syntax::Template) -> Shape {
@@ -109,8 +110,14 @@ impl Lowering<'_> {
     pub(super) fn test(&mut self, condition: &syntax::Condition) -> Test {
         match condition {
             syntax::Condition::Truthy(reference) => Test::Truthy(self.reference(reference)),
+            syntax::Condition::Compare(left, comparison, syntax::Operand::Number(number))
+                if !comparison.orders() =>
+            {
+                let (number, negated) = (number.text.as_str().into(), *comparison == Comparison::NotEqual);
+                Test::EqualsNumber { left: self.operand(left, false), number, negated }
+            }
             syntax::Condition::Compare(left, comparison, right) => {
-                let numeric = orders(*comparison);
+                let numeric = comparison.orders();
                 Test::Compare(self.operand(left, numeric), *comparison, self.operand(right, numeric))
             }
             syntax::Condition::In { item, list, negated } => {
@@ -125,7 +132,7 @@ impl Lowering<'_> {
     fn operand(&mut self, operand: &syntax::Operand, numeric: bool) -> Operand {
         match operand {
             syntax::Operand::Reference(reference) => Operand::Reference(self.reference(reference)),
-            syntax::Operand::Literal(written) => {
+            syntax::Operand::Literal(written) | syntax::Operand::Number(written) => {
                 let number = literal::number(&written.text).filter(|_| numeric);
                 Operand::Constant(number.map_or_else(|| written.text.as_str().into(), Value::Number))
             }

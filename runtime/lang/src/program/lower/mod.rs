@@ -203,12 +203,16 @@ impl Lowering<'_> {
             arguments: (call.arguments.iter())
                 .map(|argument| (argument.name.value.clone(), self.argument(&argument.value)))
                 .collect(),
-            until: call.poll.as_ref().map(|poll| Until {
-                field: poll.field.clone(),
-                comparison: poll.comparison,
-                operand: self.template(&poll.operand),
-                every: poll.every.as_ref().map(|every| self.time_limit(every)),
-            }),
+            until: (call.poll.as_ref().map(|poll| Ok(self.until(poll))))
+                .or_else(|| call.poll_fault.as_deref().cloned().map(Err)),
+        }
+    }
+
+    fn until(&mut self, poll: &syntax::Poll) -> Until {
+        Until {
+            condition: poll.condition.clone(),
+            parameters: poll.parameters.iter().map(|parameter| self.template(parameter)).collect(),
+            every: poll.every.as_ref().map(|every| self.time_limit(every)),
         }
     }
 

@@ -1,0 +1,184 @@
+//! `until=`: reads a tool until its result meets a condition, and never leaves a machine moving blind (S15).
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use skillrt_contracts::connector::{Args, Connector, ConnectorError, MAX_BLIND};
+use skillrt_lang::expression::{Expression, Field, Unknown};
+use skillrt_lang::program::{Call, Effect, Until, Value};
+use tokio::time::{Instant, sleep_until};
+
+use crate::frame::Frame;
+use crate::halt::{Failure, Halt, OP_ERROR};
+use crate::op_log::abridged;
+
+/// The time between the readings of an `until=` that has no `every=`.
+const DEFAULT_INTERVAL: Duration = Duration::from_millis(20);
+/// The resolution of the runtime's timers.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
+
+/// When a wait reads, and when it has gone too long without a reading.
+struct Schedule {
+    every: Duration,
+    /// How long it may go without a reading. `None` if the run has nothing moving.
+    limit: Option<Duration>,
+    /// A pushed value costs no question, and the connector judges its age. Only one that is unusable is blind time.
+    is_pushed: bool,
+    blind_since: Option<Instant>,
+}
+
+impl Schedule {
+    fn new(every: Duration, max_blind: Option<Duration>, is_moving: bool, now: Instant) -> Self {
+        let limit = is_moving.then(|| max_blind.unwrap_or(MAX_BLIND));
+        // Half of the limit is left for the answer, so a long `every=` is neither blind time nor a failure.
+        let every = limit.map_or(every, |limit| every.min(limit / 2)).max(SHORTEST_INTERVAL);
+        Self { every, limit, is_pushed: max_blind.is_none(), blind_since: max_blind.map(|_| now) }
+    }
+
+    /// Notes how the read that was made at `asked` has ended, and returns when to make the next.
+    fn next_read(&mut self, asked: Instant, now: Instant, is_usable: bool) -> Instant {
+        self.blind_since =
+            if is_usable { (!self.is_pushed).then_some(now) } else { self.blind_since.or(Some(now)) };
+        let is_urgent = !is_usable && self.limit.is_some();
+        asked + if is_urgent { self.every.min(DEFAULT_INTERVAL) } else { self.every }
+    }
+
+    /// Awaits `work`, unless the wait has been blind for too long first. The error is that limit.
+    async fn unless_blind<T>(&self, work: impl Future<Output = T>) -> Result<T, Duration> {
+        let Some((since, limit)) = self.blind_since.zip(self.limit) else { return Ok(work.await) };
+        tokio::time::timeout_at(since + limit, work).await.map_err(|_| limit)
+    }
+}
+
+/// What a wait has heard, for the error that ends it.
+#[derive(Default)]
+struct Heard {
+    reading: Option<Value>,
+    /// Why the last read gave no reading, if it gave none.
+    failure: Option<String>,
+}
+
+impl Heard {
+    fn describe(&self, condition: &Expression) -> Vec<String> {
+        let mut notes = Vec::new();
+        if let Some(reading) = &self.reading {
+            notes.extend(missing_fields(condition, reading));
+            notes.push(format!("the last reading was {}", abridged(&reading.text())));
+        }
+        notes.extend(self.failure.iter().map(|cause| format!("the last read failed: {}", abridged(cause))));
+        notes
+    }
+}
+
+/// Names the fields that `reading` lacks, and those that it has.
+fn missing_fields(condition: &Expression, reading: &Value) -> Option<String> {
+    let missing = condition.fields().iter().filter(|field| field.read(reading).is_err());
+    let missing = backticked(missing.map(Field::name).collect::<BTreeSet<_>>())?;
+    Some(match reading.as_object().and_then(|fields| backticked(fields.keys())) {
+        Some(came) => format!("the reading has no value for {missing}, and the fields that came are {came}"),
+        None if reading.as_object().is_some() => format!("the reading has no fields, and so no {missing}"),
+        None => format!("the reading has no value for {missing}, and is no object: `value` is all of it"),
+    })
+}
+
+fn backticked(names: impl IntoIterator<Item = impl std::fmt::Display>) -> Option<String> {
+    let names: Vec<_> = names.into_iter().map(|name| format!("`{name}`")).collect();
+    (!names.is_empty()).then(|| abridged(&names.join(", ")))
+}
+
+/// One wait, with all that its op's references gave.
+struct Wait<'w> {
+    effect: &'w Effect,
+    call: &'w Call,
+    connector: &'w dyn Connector,
+    args: Args,
+    condition: &'w Expression,
+    parameters: Vec<Value>,
+    schedule: Schedule,
+    heard: Heard,
+}
+
+impl Frame<'_, '_> {
+    /// Reads a tool until its result meets `until`. The op's timeout is for the whole wait.
+    pub(super) async fn wait(
+        &mut self,
+        effect: &Effect,
+        call: &Call,
+        connector: &dyn Connector,
+        until: &Until,
+    ) -> Result<Value, Halt> {
+        let forwarded = call.arguments.iter().filter(|(name, _)| name != "until" && name != "every");
+        let takes_text = |name: &str| connector.takes_text(&call.tool, name);
+        let args = self.for_sink(effect, |sink| sink.arguments(forwarded, takes_text))?;
+        let parameters = self.evaluator().parameters(until)?;
+        let every = self.duration(&until.every)?.unwrap_or(DEFAULT_INTERVAL);
+        let window = self.window(&effect.timeout)?;
+        // A run makes one call at a time, so nothing starts to move during its wait.
+        let is_moving = self.session.run.is_moving();
+        let schedule = Schedule::new(every, connector.max_blind(&call.tool), is_moving, Instant::now());
+        let (condition, heard) = (&until.condition, Heard::default());
+        let mut wait = Wait { effect, call, connector, args, condition, parameters, schedule, heard };
+
+        let mut outcome = window.wait(&call.label, self.read_until_met(&mut wait)).await.flatten();
+        let Err(halt) = &mut outcome else { return outcome };
+        let notes = wait.heard.describe(condition).join("; ");
+        match halt {
+            _ if notes.is_empty() => {}
+            Halt::Failed(failure) => failure.message += &format!("; {notes}"),
+            Halt::Cut => {
+                self.session.overtaken = Some(format!("`{}` was still waiting; {notes}", call.label))
+            }
+            Halt::Refused(_) | Halt::Abandoned => {}
+        }
+        outcome
+    }
+
+    async fn read_until_met(&self, wait: &mut Wait<'_>) -> Result<Value, Halt> {
+        let Wait { effect, call, connector, .. } = *wait;
+        loop {
+            let asked = Instant::now();
+            let read = connector.call(self.request(call, wait.args.clone()));
+            let is_usable =
+                match wait.schedule.unless_blind(read).await.map_err(|limit| blind(call, limit))? {
+                    Err(ConnectorError::Unanswered(cause)) => {
+                        wait.heard.failure =
+                            Some(self.session.setup.environment.mask(&effect.secrets).text(cause));
+                        false
+                    }
+                    answer => {
+                        wait.heard.failure = None;
+                        let reading = self.result(effect, call, connector, answer)?;
+                        let verdict = wait.condition.holds(&reading, &wait.parameters);
+                        if verdict == Ok(true) {
+                            return Ok(reading);
+                        }
+                        wait.heard.reading = Some(reading);
+                        verdict != Err(Unknown::Garbled)
+                    }
+                };
+            let next = wait.schedule.next_read(asked, Instant::now(), is_usable);
+            let pause = async {
+                sleep_until(next).await;
+                // Readings that are always ready must not keep the window's timer from being looked at.
+                tokio::task::yield_now().await;
+            };
+            // After a good reading the next is always asked for, even if this process has been held up meanwhile.
+            if is_usable {
+                pause.await;
+            } else {
+                wait.schedule.unless_blind(pause).await.map_err(|limit| blind(call, limit))?;
+            }
+        }
+    }
+}
+
+fn blind(call: &Call, limit: Duration) -> Halt {
+    let message = format!(
+        "`{}` gave no usable reading for {} ms (`maxBlindMs`) while the machine was moving",
+        call.label,
+        limit.as_millis()
+    );
+    Failure::new(OP_ERROR, message)
+        .cure("Check the sensor and its link. If it is only slow, raise `maxBlindMs` in connectors.json.")
+        .failed()
+}

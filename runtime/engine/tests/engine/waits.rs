@@ -1,0 +1,221 @@
+//! `until=`, judged by what the motor received.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use skillrt_contracts::connector::{Call, Connector, ConnectorError, MAX_BLIND, ToolSpec};
+use tokio::time::{Instant, sleep};
+
+use crate::rig::*;
+
+const FREE: &str = "# Autonomous: true";
+
+/// What a read gives at a time in milliseconds. `None` is silence.
+type Script = fn(u128) -> Option<Result<Value, ConnectorError>>;
+
+/// `read` is polled, `pushed` is pushed, `slow` takes 400 ms, and `known` can have only the field `x`.
+struct Sensor {
+    script: Script,
+    since: Instant,
+}
+
+#[async_trait]
+impl Connector for Sensor {
+    fn class(&self) -> &str {
+        "Sensor"
+    }
+
+    async fn tools(&self) -> Result<Vec<ToolSpec>, ConnectorError> {
+        Ok(Vec::new())
+    }
+
+    fn is_read_only(&self, _: &str) -> bool {
+        true
+    }
+
+    fn result_fields(&self, tool: &str) -> Option<Vec<String>> {
+        (tool == "known").then(|| vec!["x".into()])
+    }
+
+    fn max_blind(&self, tool: &str) -> Option<Duration> {
+        (tool != "pushed").then_some(MAX_BLIND)
+    }
+
+    async fn call(&self, call: Call<'_>) -> Result<Value, ConnectorError> {
+        if call.tool == "slow" {
+            sleep(ms(400)).await;
+        }
+        match (self.script)(self.since.elapsed().as_millis()) {
+            Some(answer) => answer,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+async fn rig_with(script: Script, skills: &[(&str, &str, &str)]) -> Rig {
+    // The rig's own clock starts once its motors have settled.
+    let sensor = Arc::new(Sensor { script, since: Instant::now() + ms(10) });
+    Rig::wired(|setup| {
+        setup.connectors.add("eye", sensor);
+        stored(setup, skills);
+    })
+    .await
+}
+
+/// Drives, makes the wait, and returns the errors and what the motor received.
+async fn drive(script: Script, wait: &str) -> (String, Vec<String>) {
+    let rig = rig_with(script, &[]).await;
+    let outcome = rig.run(FREE, &format!("$ base.drive\n$ eye.{wait}")).await;
+    let messages: Vec<_> = outcome.result.errors.iter().map(|error| error.message.as_str()).collect();
+    (messages.join("\n"), rig.motor("base").received())
+}
+
+fn at(x: impl Into<Value>) -> Option<Result<Value, ConnectorError>> {
+    Some(Ok(json!({ "x": x.into() })))
+}
+
+fn lost() -> Option<Result<Value, ConnectorError>> {
+    Some(Err(ConnectorError::Unanswered("noise".into())))
+}
+
+fn metres(now: u128) -> Option<Result<Value, ConnectorError>> {
+    at(now as f64 / 1000.0)
+}
+
+#[tokio::test(start_paused = true)]
+async fn s15_a_lost_or_garbled_reading_is_read_again() {
+    let script: Script = |now| match now {
+        100..400 | 990..1010 => lost(),
+        500..800 => at("0.#"),
+        _ => metres(now),
+    };
+    let (errors, received) = drive(script, "read until=\"x >= 1\" every=10ms").await;
+    assert_eq!((errors.as_str(), &received[1..]), ("", &["1010 STOP".to_owned()][..]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn s15_a_wait_that_goes_blind_fails_and_the_motor_stops() {
+    let scripts: [(Script, &str); 4] = [
+        (|now| if now > 100 { None } else { metres(now) }, r#"{"x":0.1}"#),
+        (|now| if now > 100 { lost() } else { metres(now) }, "noise"),
+        (|now| if now > 100 { at("ERR") } else { metres(now) }, "ERR"),
+        (|now| if now > 100 { Some(Ok(json!("{\"x\": 9"))) } else { metres(now) }, "no object"),
+    ];
+    for (script, heard) in scripts {
+        let (errors, received) = drive(script, "read until=\"x >= 1\" every=10ms").await;
+        assert!(errors.contains("500 ms (`maxBlindMs`)") && errors.contains(heard), "{errors}");
+        assert_eq!(received, ["0 drive", "600 STOP"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn s15_what_a_parent_has_moving_counts_for_its_childs_wait() {
+    let rig = rig_with(|_| None, &[("look", "", "$ eye.read until=\"x > 1\"")]).await;
+    rig.run(FREE, "$ base.drive\nexecute_skill(name=\"look\")").await;
+    assert_eq!(rig.motor("base").received(), ["0 drive", "500 STOP"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn s15_with_nothing_moving_a_wait_goes_on_until_its_timeout() {
+    let rig = rig_with(|now| if now < 3000 { lost() } else { at(2) }, &[]).await;
+    let outcome = rig.run(FREE, "$ base.drive\n$ base.stop\n$ eye.read until=\"x > 1\" timeout=2s").await;
+    assert_eq!(outcome.classes(), ["OpTimeoutError"]);
+    assert!(outcome.result.errors[0].message.contains("noise"));
+    rig.says("", "$ eye.read until=\"x > 1\"").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn s15_a_long_interval_or_a_slow_sensor_is_neither_a_failure_nor_blind_time() {
+    for (wait, stop) in
+        [("read every=5s", "2000 STOP"), ("pushed every=5s", "2000 STOP"), ("slow", "2000 STOP")]
+    {
+        let (errors, received) = drive(metres, &format!("{wait} until=\"x >= 1.9\"")).await;
+        assert_eq!((errors.as_str(), received[1].as_str()), ("", stop), "{wait}");
+    }
+    let dies: Script = |now| if now > 300 { None } else { metres(now) };
+    assert_eq!(drive(dies, "read until=\"x > 9\" every=5s").await.1, ["0 drive", "750 STOP"]);
+    let at_rest = rig_with(metres, &[]).await.run("", "$ eye.read until=\"x > 1\" every=5s").await;
+    assert_eq!(at_rest.duration, ms(5000));
+}
+
+#[tokio::test(start_paused = true)]
+async fn s15_a_pushed_sensor_that_is_stale_unlinked_or_garbled_ends_the_wait() {
+    let scripts: [(Script, &str); 4] = [
+        (|now| if now < 100 { at(0) } else { Some(Err(ConnectorError::Rejected("old".into()))) }, "100 STOP"),
+        (
+            |now| if now < 100 { at(0) } else { Some(Err(ConnectorError::Unavailable("down".into()))) },
+            "100 STOP",
+        ),
+        (|now| if now < 100 { at(0) } else { at("unavailable") }, "600 STOP"),
+        (|now| if now < 100 { at(0) } else { lost() }, "600 STOP"),
+    ];
+    for (script, stop) in scripts {
+        let (errors, received) = drive(script, "pushed until=\"x > 1\"").await;
+        assert_eq!((errors.is_empty(), received[1].as_str()), (false, stop), "{errors}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_or_a_deadline_names_the_fields_that_came() {
+    const NAMED: &str = "no value for `X`, and the fields that came are `x`";
+    let (errors, received) = drive(metres, "read until=\"X >= 1\" timeout=2s").await;
+    assert!(errors.contains(NAMED), "{errors}");
+    assert_eq!(received, ["0 drive", "2000 STOP"]);
+    let cut = rig_with(metres, &[]).await.run("# Deadline: 1s", "$ eye.read until=\"X >= 1\"").await;
+    assert_eq!(cut.classes(), ["RunDeadlineExceeded"]);
+    assert!(cut.result.errors[0].inner_cause.as_ref().unwrap().contains(NAMED));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_compound_condition_holds_the_robot_until_all_of_it_is_met() {
+    let script: Script =
+        |now| Some(Ok(json!({ "blocked": now < 200, "range": if now < 400 { 0.3 } else { 1.0 } })));
+    let rig = rig_with(script, &[]).await;
+    let body = "$ eye.read until=\"blocked != true and range > ${R} / 2\"\n$ base.drive";
+    rig.says("# Autonomous: true\n# Vars: R=1", body).await;
+    assert_eq!(rig.motor("base").received()[0], "400 drive");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_cannot_work_is_refused_before_anything_moves() {
+    for (wait, cause) in [
+        ("$ eye.known until=\"X >= 1\"", "only `x`"),
+        ("$ eye.read until=\"x => 1\" (fallback: 0)", "no condition"),
+        ("$ eye.read until=\"x > 1\" every=soon", "not a duration"),
+        ("$ belt.drive until=\"x > 1\"", "not read-only"),
+        ("$ lab.echo until=\"x > 1\"", "not read-only"),
+    ] {
+        let skills = [("child", FREE, "execute_skill(name=\"last\")"), ("last", FREE, wait)];
+        let rig = rig_with(metres, &skills).await;
+        let nested = format!("if ${{NOW}}:\n  {wait}");
+        for rest in [wait, &nested, &format!("handler:\n{wait}"), "execute_skill(name=\"child\")"] {
+            let errors = rig.run(FREE, &format!("$ base.drive\n{rest}")).await.result.errors;
+            assert!(errors[0].message.contains(cause), "{rest}: {errors:?}");
+        }
+        assert!(rig.motor("base").received().is_empty());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_with_a_computed_name_is_checked_before_it_moves_anything() {
+    let rig = rig_with(metres, &[("child", FREE, "$ base.drive\n$ eye.known until=\"X > 1\"")]).await;
+    let outcome = rig.run("# Vars: C=child", "execute_skill(name=\"${C}\")").await;
+    assert_eq!((outcome.classes(), rig.motor("base").received()), (vec!["OpError"], vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_still_gets_an_until_that_is_its_own() {
+    let body = "$ lab.echo until=2026-01-01 every=week -> E\nemit(text=\"${E.until} ${E.every}\")";
+    assert_eq!(Rig::new().says("", body).await, ["2026-01-01 week"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn if_agrees_with_until_that_two_numbers_are_equal() {
+    let rig = rig_with(|_| at("0.00"), &[]).await;
+    let body = "$ eye.read until=\"x == 0\" -> P\n\
+                if ${P.x} == 0 and not ${P.x} != 0.0 and ${P.x} != \"0\" and ${T} != 0 and ${N} != 376130321109103421:\n  \
+                emit(text=\"there\")";
+    assert_eq!(rig.says("# Vars: T=idle, N=376130321109103422", body).await, ["there"]);
+}
