@@ -66,6 +66,16 @@ fn assert_no_kill_by_name_finds(process: u32) {
     }
 }
 
+/// Connects to a daemon that accepts nothing, until its socket takes no more.
+fn fill_backlog(home: &Home) {
+    use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
+    let address = SocketAddrUnix::new(state(home, "control.sock")).unwrap();
+    let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+    while connect(socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None).unwrap(), &address)
+        .is_ok()
+    {}
+}
+
 /// A pipe that takes no more, and its reader.
 fn full_pipe() -> (std::io::PipeReader, std::io::PipeWriter) {
     let (reader, writer) = std::io::pipe().unwrap();
@@ -205,10 +215,21 @@ fn s8_with_no_socket_and_a_disk_that_takes_nothing_the_estop_stops_and_says_that
 fn s8_the_estop_kills_a_frozen_daemon_and_stops_the_machine_itself() {
     let (device, home, mut daemon) = driving();
     daemon.signal(Signal::STOP);
+    fill_backlog(&home);
     home.run(&["estop"]).exited(0).says(&["frozen", "motor", "stopped"]);
     assert!(!daemon.wait().status.success());
     assert_eq!(status(&home)["estop"], true);
     device.assert_received(STOP_DRIVE_STOP);
+}
+
+#[test]
+fn s14_a_frozen_daemon_confirms_no_pause_and_obeys_it_when_it_wakes() {
+    let home = Home::new();
+    let daemon = serve(&home);
+    daemon.signal(Signal::STOP);
+    home.run(&["pause"]).exited(1).says(&["not confirmed"]);
+    daemon.signal(Signal::CONT);
+    wait_until("the pause", || status(&home)["paused"] == true);
 }
 
 #[test]

@@ -176,8 +176,8 @@ impl Attempt {
         };
         let verdict = match self.check_stopped() {
             Err(why) => Err(format!("{latch}the machine is not known to have stopped: {why}")),
-            Ok(()) if self.errors.is_empty() => Ok(()),
-            Ok(()) => Err(format!("{latch}only the actuators that are listed were sent their stops")),
+            Ok(()) if self.errors.is_empty() || self.reached_owner => Ok(()),
+            Ok(()) => Err(format!("{latch}only the actuators that are listed were sent a stop")),
         };
         let verdict = match verdict {
             Ok(()) if self.reached_owner => Ok(()),

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use skillrt_safety::{Latch, Safety};
 
 use crate::home::Home;
-use crate::{Host, lock};
+use crate::{Host, Role, lock};
 
 /// How long a stop waits for a link that is still opening, as to a board that resets when its port is opened.
 const LINK_PATIENCE: Duration = Duration::from_secs(5);
@@ -73,7 +73,10 @@ impl Host {
 
     /// Starts to write the e-stop to the disk, unless it has been released by then.
     pub(crate) fn latch_estop(&self) -> impl Future<Output = io::Result<()>> + use<> {
-        tracing::warn!("the e-stop is engaged");
+        // A plain command's e-stop may end with it, so it reports the outcome itself.
+        if self.role() == Role::Daemon {
+            tracing::warn!("the e-stop is engaged");
+        }
         let latched = self.write_latch(Home::estop_latch, |host, _| host.store_estop());
         async { latched.await.map_err(explain("the e-stop is engaged, but a restart would release it")) }
     }

@@ -1,4 +1,4 @@
-use skillrt_host::control::{self, Request};
+use skillrt_host::control::{self, ControlError, Request};
 use skillrt_host::home::Home;
 
 use crate::context::Context;
@@ -23,6 +23,7 @@ pub(crate) fn run(_: Args, context: &Context) -> Outcome {
             latch().map_err(|error| homes::failure(&home, format!("the pause cannot be stored: {error}")))?;
             homes::check_is_meant(&home, "only that home is paused")?;
         }
+        Err(refused @ ControlError::Refused(_)) => return Err(refused.into()),
         Err(error) => {
             // A runtime that no socket reaches still obeys the file.
             let done =
