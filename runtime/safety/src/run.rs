@@ -9,7 +9,7 @@ use crate::actuator::WIRE_RETRY;
 use crate::machine::{Machine, RunSlot, Verdict};
 use crate::shared::{Shared, State};
 use crate::{
-    Actuator, ActuatorId, Cut, Ending, Full, JournalEntry, Refusal, RunSpec, Safety, Scope, StopReason,
+    Actuator, ActuatorId, Cut, Ending, Full, Hold, JournalEntry, Refusal, RunSpec, Safety, Scope, StopReason,
     StopReport,
 };
 
@@ -27,6 +27,7 @@ pub struct Run {
 #[derive(Default)]
 struct Record {
     stops: Vec<StopReport>,
+    holds: Vec<Hold>,
     journal: Option<JournalEntry>,
 }
 
@@ -177,9 +178,11 @@ impl Run {
         self.stop_by(|machine| machine.disarm_all(self.slot, reason)).await;
     }
 
-    /// Stops the actuator whoever owns it, as a skill may ask, and waits for the outcome.
-    pub async fn request_stop(&self, actuator: &Actuator) {
+    /// Stops the actuator whoever owns it, as a skill may ask, and waits for the outcome. Returns that stop's
+    /// [`StopReport::confirmed`].
+    pub async fn request_stop(&self, actuator: &Actuator) -> Option<bool> {
         self.stop_by(|machine| machine.request_stop(self.slot, actuator.id())).await;
+        self.record().stops.iter().rfind(|stop| stop.actuator == actuator.id())?.confirmed
     }
 
     /// Enters a child with a deadline of its own. Its expiry cuts the whole run.
@@ -202,7 +205,13 @@ impl Run {
 
     /// Leaves what a clean run still owns moving for the operator's hold time.
     pub fn hold(&self) {
-        self.shared().step(|state| state.machine.hold(self.slot));
+        let holds = self.shared().step(|state| state.machine.hold(self.slot));
+        self.record().holds.extend(holds);
+    }
+
+    /// What [`Run::hold`] has left moving.
+    pub fn holds(&self) -> Vec<Hold> {
+        self.record().holds.clone()
     }
 
     /// The stops that have settled since the last call, oldest first.

@@ -11,6 +11,7 @@ impl Machine {
     pub(crate) fn link_up(&mut self, id: ActuatorId) {
         self.link_down(id);
         self.actuators[id.0].linked_at = Some(self.now);
+        self.note_link_opened(id);
         self.order_stop(id);
     }
 
@@ -26,7 +27,7 @@ impl Machine {
     pub(crate) fn interrupt(&mut self, id: ActuatorId, cut: Cut) {
         match self.actuators[id.0].phase {
             Phase::Armed { owner, .. } => self.cut(owner, cut),
-            Phase::Held { .. } => self.order_stop(id),
+            Phase::Held { .. } => self.interrupt_hold(id, cut),
             Phase::Idle | Phase::Stopping { .. } | Phase::Faulted => {}
         }
     }

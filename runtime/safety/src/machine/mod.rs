@@ -13,7 +13,9 @@ mod stops;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod unattended;
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 pub use runs::Scope;
@@ -22,7 +24,7 @@ pub(crate) use tables::{ActuatorRow, ActuatorSet, MAX_ACTUATORS, RunSlot};
 use tables::{Judge, Phase, RunRow};
 
 use crate::terms::StopRules;
-use crate::{ActuatorId, Admission, Cut, Epoch, Full, Grant, StopReason};
+use crate::{ActuatorId, Admission, Cut, Epoch, Full, Grant, Notice, StopReason};
 
 /// How soon a stop that the wire did not take is tried again.
 const WRITE_RETRY: Duration = Duration::from_millis(1);
@@ -60,6 +62,8 @@ pub(crate) struct Machine {
     admission: Admission,
     shut_down: bool,
     suspended: bool,
+    hold_count: u64,
+    notices: VecDeque<Notice>,
     /// Something that a task may be waiting for has happened.
     news: bool,
 }
@@ -75,6 +79,8 @@ impl Machine {
             admission: Admission::default(),
             shut_down: false,
             suspended: false,
+            hold_count: 0,
+            notices: VecDeque::with_capacity(unattended::MAX_NOTICES),
             news: false,
         }
     }
@@ -108,10 +114,11 @@ impl Machine {
                 Phase::Armed { owner, answer_by: Some(due), .. } if due <= now => {
                     self.stop_for(owner, id, StopReason::Timeout, due);
                 }
-                Phase::Held { until } if until <= now => self.order_stop(id),
+                Phase::Held { until } if until <= now => self.stop_unattended(id, StopReason::RunEnd),
                 Phase::Stopping { confirm_by } if confirm_by <= now => self.stop_overdue(id),
                 _ => {}
             }
+            self.report_if_due(id);
         }
     }
 
@@ -161,8 +168,10 @@ impl Machine {
     /// When [`Machine::advance`] must next be called. `None` while nothing is timed.
     pub(crate) fn next_wake(&self) -> Option<Instant> {
         let cuts = self.runs.iter().flatten().filter_map(|row| row.cut_at);
-        let timers =
-            self.actuators.iter().flat_map(|row| [row.phase.ends_at(), row.write_stop_at, row.renew_at]);
+        let timers = self
+            .actuators
+            .iter()
+            .flat_map(|row| [row.phase.ends_at(), row.write_stop_at, row.renew_at, row.unattended.report_at]);
         let heartbeat =
             self.guard.as_ref().filter(|guard| !guard.told.is_empty()).map(|guard| guard.heartbeat_at);
         cuts.chain(timers.flatten()).chain(heartbeat).min()

@@ -2,7 +2,7 @@
 
 use super::Machine;
 use crate::terms::IdleStop;
-use crate::{ActuatorId, ActuatorState, Admission, Cut};
+use crate::{ActuatorId, ActuatorState, Admission, Cut, StopReason};
 
 impl Machine {
     /// Ends every run that has armed an actuator, stops every actuator, and lets none arm (S8).
@@ -13,7 +13,7 @@ impl Machine {
                 self.cut(run, Cut::Estop);
             }
         }
-        self.actuator_ids().for_each(|id| self.order_stop(id));
+        self.actuator_ids().for_each(|id| self.stop_unattended(id, StopReason::Estop));
     }
 
     pub(crate) fn release_estop(&mut self) {
@@ -33,7 +33,7 @@ impl Machine {
     /// Cancels every run, and stops every actuator, armed or not.
     pub(crate) fn stop_all(&mut self) {
         self.run_slots().for_each(|run| self.cut(run, Cut::Cancelled));
-        self.actuator_ids().for_each(|id| self.order_stop(id));
+        self.actuator_ids().for_each(|id| self.stop_unattended(id, StopReason::Requested));
     }
 
     /// Stops the actuator once more, unless that would disturb a run. Returns whether it did.

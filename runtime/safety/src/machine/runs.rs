@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::tables::{Phase, RunRow};
 use super::{ActuatorSet, Machine, RunSlot};
-use crate::{ActuatorId, Cut, Ending, Full, Grant, Refusal, RunSpec, StopReason};
+use crate::{ActuatorId, Cut, Ending, Full, Grant, Hold, Refusal, RunSpec, StopReason};
 
 /// The gate's answer to a command that it does not refuse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +79,7 @@ impl Machine {
         row.heir = None;
         row.renew_at = row.renew_at.or(row.spec.keepalive.map(|every| self.now + every));
         let grant = Grant { epoch: row.epoch, now: self.now, until: deadline };
+        self.close_hold(id);
         self.run_mut(run).has_armed = true;
         self.reserve_stop_time(run, id);
         Ok(Verdict::Granted(grant))
@@ -195,16 +196,22 @@ impl Machine {
         }
     }
 
-    /// Leaves what a clean run still owns moving, for the operator's hold time.
-    pub(crate) fn hold(&mut self, run: RunSlot) {
-        for row in &mut self.actuators {
+    /// Leaves what a clean run still owns moving, for the operator's hold time, and returns those holds.
+    pub(crate) fn hold(&mut self, run: RunSlot) -> impl Iterator<Item = Hold> + use<> {
+        let mut held = ActuatorSet::default();
+        for (id, row) in self.actuator_ids().zip(&mut self.actuators) {
             if matches!(row.phase, Phase::Armed { owner, answer_by: None, .. } if owner == run) {
+                held.insert(id);
                 row.phase = Phase::Held { until: self.now + row.spec.hold };
                 // The device's lease was bounded by the run's deadline, which may be about to pass.
                 row.renew_at = row.spec.keepalive.map(|_| self.now);
             }
         }
+        let number = self.open_holds(held);
         self.advance(self.now);
+        self.actuator_ids()
+            .filter(move |id| held.contains(*id))
+            .map(move |actuator| Hold { actuator, number })
     }
 
     /// Forgets the run. Whatever it still owns is stopped (S2).

@@ -133,6 +133,8 @@ impl Machine {
         self.news = true;
 
         let written_at = row.stop_written_at;
+        let is_watched = row.watches.iter().any(|watch| matches!(watch, Some(Watch::Pending { .. })));
+        self.note_settled(id, confirmed, is_watched);
         let settled_at = written_at.map_or(self.now, |at| at.max(self.now));
         for run in self.run_slots() {
             let watch = &mut self.actuators[id.0].watches[run.0];

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::unattended::Unattended;
 use crate::terms::StopRules;
 use crate::{ActuatorId, ActuatorSpec, ActuatorState, Admission, Cut, Epoch, Grant, StopReason, StopReport};
 
@@ -113,6 +114,7 @@ pub(crate) struct ActuatorRow {
     pub(super) renew_at: Option<Instant>,
     /// The run that took this actuator by priority, and gets it once it has stopped.
     pub(super) heir: Option<RunSlot>,
+    pub(super) unattended: Unattended,
     /// Indexed by run slot.
     pub(super) watches: Vec<Option<Watch>>,
 }
@@ -131,6 +133,7 @@ impl ActuatorRow {
             judge: Judge::Clock,
             renew_at: None,
             heir: None,
+            unattended: Unattended::default(),
             watches: vec![None; max_runs],
         }
     }

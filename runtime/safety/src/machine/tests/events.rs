@@ -4,6 +4,8 @@ use proptest::prelude::*;
 
 pub(super) const RUNS: usize = 4;
 pub(super) const DEVICES: usize = 3;
+/// The device that has a hold time.
+pub(super) const HOLDING: usize = 1;
 
 #[derive(Clone, Debug)]
 pub(super) enum Event {
@@ -52,6 +54,9 @@ pub(super) enum Event {
     Cancel {
         run: usize,
     },
+    CancelHold {
+        device: usize,
+    },
     Confirm {
         device: usize,
         stale: bool,
@@ -77,6 +82,10 @@ pub(super) enum Event {
     ShutDown,
     /// Every fault is mended, so that the search spends its time on machines that can move.
     Mend,
+    /// A short run drives [`HOLDING`] and ends clean, which chance alone seldom brings about.
+    LeaveHold {
+        run: usize,
+    },
 }
 
 pub(super) fn event() -> impl Strategy<Value = Event> {
@@ -98,6 +107,7 @@ pub(super) fn event() -> impl Strategy<Value = Event> {
         25 => (0..RUNS, mostly()).prop_map(|(run, clean)| Finish { run, clean }),
         15 => (0..RUNS).prop_map(|run| End { run }),
         6 => (0..RUNS).prop_map(|run| Cancel { run }),
+        6 => (0..DEVICES).prop_map(|device| CancelHold { device }),
         140 => (0..DEVICES, mostly()).prop_map(|(device, fresh)| Confirm { device, stale: !fresh }),
         15 => (0..DEVICES, mostly()).prop_map(|(device, free)| Jam { device, jammed: !free }),
         15 => (0..DEVICES, mostly()).prop_map(|(device, up)| Link { device, up }),
@@ -107,5 +117,6 @@ pub(super) fn event() -> impl Strategy<Value = Event> {
         2 => Just(StopAll),
         1 => Just(ShutDown),
         50 => Just(Mend),
+        20 => (0..RUNS).prop_map(|run| LeaveHold { run }),
     ]
 }

@@ -425,7 +425,7 @@ fn a_hold_carries_motion_from_one_clean_run_to_the_next_and_then_ends() {
         let run = bench.begin(0, start + 100);
         bench.drive(run, A);
         bench.machine.finish(run, Ending::Clean);
-        bench.machine.hold(run);
+        _ = bench.machine.hold(run);
         bench.machine.end(run);
     }
     bench.run_until(360);

@@ -7,10 +7,13 @@ use std::time::{Duration, Instant};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::events::{DEVICES, Event, RUNS, event};
+use super::events::{DEVICES, Event, HOLDING, RUNS, event};
 use super::{HEARTBEAT, ms, spec};
 use crate::machine::{Action, ActuatorRow, ActuatorSet, Machine, RunSlot, Scope, Verdict};
-use crate::{ActuatorId, ActuatorSpec, Admission, Cut, Ending, Epoch, Grant, RunSpec, StopReason};
+use crate::{
+    ActuatorId, ActuatorSpec, ActuatorState, Admission, Cut, Ending, Epoch, Grant, Hold, Incident, Notice,
+    RunSpec, StopReason,
+};
 
 /// Whose command a device is carrying out.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,6 +33,14 @@ struct Device {
     proven: bool,
     /// Whether a stop has been tried since the last command, and is not proven.
     stop_owed: bool,
+    /// The hold that no notice has closed yet.
+    hold: Option<Hold>,
+    /// Whether a fault has ended that hold.
+    hold_failed: bool,
+    /// Since when it has been faulted, with no good stop since.
+    faulted_at: Option<Instant>,
+    /// Whether a run's report or an incident has told of that.
+    told: bool,
 }
 
 struct ModelRun {
@@ -60,6 +71,8 @@ struct World {
     queued: (Admission, u32),
     shut_down: bool,
     commands: usize,
+    /// How many incidents there have been: without a hold, and with one.
+    incidents: [usize; 2],
 }
 
 impl World {
@@ -74,7 +87,19 @@ impl World {
         let devices = specs.map(|spec| {
             machine.add_actuator(ActuatorRow::new(spec.clone(), RUNS)).unwrap();
             let stop = (Epoch(0), false);
-            Device { spec, linked: false, jammed: false, motion: None, stop, proven: false, stop_owed: false }
+            Device {
+                spec,
+                linked: false,
+                jammed: false,
+                motion: None,
+                stop,
+                proven: false,
+                stop_owed: false,
+                hold: None,
+                hold_failed: false,
+                faulted_at: None,
+                told: false,
+            }
         });
         let mut world = Self {
             queued: (machine.admit(), 0),
@@ -87,6 +112,7 @@ impl World {
             releases: 0,
             shut_down: false,
             commands: 0,
+            incidents: [0; 2],
         };
         world.mend();
         world
@@ -111,11 +137,18 @@ impl World {
             Event::Stall(count) => self.now += ms(count),
             Event::Wait(count) => self.wait(ms(count)),
             Event::Mend => self.mend(),
+            Event::LeaveHold { run } => {
+                self.step(Event::Begin { run, priority: 0, deadline_ms: Some(500), queued: false });
+                self.step(Event::Command { run, device: HOLDING, timeout_ms: 100 });
+                self.step(Event::Answer { run, device: HOLDING });
+                self.step(Event::Finish { run, clean: true });
+            }
             event => {
                 self.machine.advance(self.now);
-                self.check_reports();
+                self.check_records();
                 self.bring(event);
                 self.carry_out();
+                self.check_records();
                 self.check();
             }
         }
@@ -128,6 +161,7 @@ impl World {
             self.now = self.now.max(wake);
             self.machine.advance(self.now);
             self.carry_out();
+            self.check_records();
             self.check();
             assert!(self.machine.next_wake().is_none_or(|wake| wake > self.now), "the timer spins");
         }
@@ -137,7 +171,9 @@ impl World {
 
     fn bring(&mut self, event: Event) {
         match event {
-            Event::Wait(_) | Event::Stall(_) | Event::Mend => unreachable!("`step` handles these"),
+            Event::Wait(_) | Event::Stall(_) | Event::Mend | Event::LeaveHold { .. } => {
+                unreachable!("`step` handles these")
+            }
             Event::Admit => self.queued = (self.machine.admit(), self.releases),
             Event::Begin { run, priority, deadline_ms, queued } => {
                 self.begin(run, priority, deadline_ms, queued)
@@ -172,8 +208,16 @@ impl World {
                     }
                 }
             }
+            Event::CancelHold { device } => {
+                if let Some(hold) = self.devices[device].hold {
+                    self.machine.cancel_hold(hold);
+                    self.carry_out();
+                    assert_eq!(self.devices[device].motion, None, "S14: a cancel ends a hold");
+                }
+            }
             Event::Jam { device, jammed } => self.devices[device].jammed = jammed,
             Event::Link { device, up } => {
+                self.note_fault(device);
                 if up {
                     self.machine.link_up(ActuatorId(device))
                 } else {
@@ -184,11 +228,13 @@ impl World {
                     let slot = self.runs[run].as_ref().unwrap().slot;
                     let reported =
                         self.machine.has_pending_stop(slot) || self.machine.take_report(slot).is_some();
+                    model.told = true;
                     assert!(reported, "S2: losing an armed link is reported");
                 }
                 (model.linked, model.proven, model.stop_owed, model.stop.1) = (up, false, false, false);
             }
             Event::DeviceStops { device } => {
+                self.note_fault(device);
                 self.machine.interrupt(ActuatorId(device), Cut::DeviceStopped(ActuatorId(device)));
             }
             Event::Guard { up: true } => {
@@ -280,7 +326,13 @@ impl World {
     }
 
     fn hold(&mut self, run: usize, slot: RunSlot, clean: bool) {
-        self.machine.hold(slot);
+        for hold in self.machine.hold(slot) {
+            assert_eq!(
+                self.devices[hold.actuator.0].hold.replace(hold),
+                None,
+                "S14: a takeover closes a hold"
+            );
+        }
         for device in &mut self.devices {
             if let Some(Motion::Owned { run: owner, answer_by, .. }) = device.motion
                 && owner == run
@@ -363,12 +415,57 @@ impl World {
         }
     }
 
+    /// A fault is about to hit the device, which ends its hold if it is in one.
+    fn note_fault(&mut self, device: usize) {
+        self.devices[device].hold_failed |= self.machine.actuators()[device].state() == ActuatorState::Held;
+    }
+
+    /// S14: each fault is told once, to a run or as an incident, and each hold is closed once, and only on evidence.
+    fn check_records(&mut self) {
+        self.check_reports();
+        while let Some(notice) = self.machine.take_notice() {
+            match notice {
+                Notice::HoldClosed(hold) => {
+                    let state = self.machine.actuators()[hold.actuator.0].state();
+                    let device = &mut self.devices[hold.actuator.0];
+                    assert_eq!(device.hold.take(), Some(hold), "S14: a hold is closed once");
+                    let is_well =
+                        device.proven && matches!(state, ActuatorState::Idle | ActuatorState::Armed);
+                    let has_failed = std::mem::take(&mut device.hold_failed);
+                    assert!(device.told || (is_well && !has_failed), "S14: a hold is closed on evidence");
+                }
+                Notice::Incident(Incident { stop, hold, interruption }) => {
+                    let device = &mut self.devices[stop.actuator.0];
+                    assert_eq!(device.hold.take(), hold, "S14: an incident closes its hold");
+                    assert!(!std::mem::replace(&mut device.told, true), "S14: a fault is told once");
+                    assert!(stop.confirmed == Some(false) || interruption.is_some(), "S14: no false alarm");
+                    device.hold_failed = false;
+                    self.incidents[usize::from(hold.is_some())] += 1;
+                }
+            }
+        }
+        for (device, row) in self.devices.iter_mut().zip(self.machine.actuators()) {
+            match row.state() {
+                ActuatorState::Faulted => _ = device.faulted_at.get_or_insert(self.now),
+                ActuatorState::Stopping => {}
+                _ => (device.faulted_at, device.told) = (None, false),
+            }
+            let is_overdue = device.faulted_at.is_some_and(|at| at + ms(5000) <= self.now);
+            assert!(device.told || !is_overdue, "S14: every fault is told");
+            let is_in_hold = matches!(device.motion, Some(Motion::Held { .. }));
+            assert!(device.hold.is_some() || !is_in_hold, "S14: a hold has a record");
+            let may_be_open = matches!(row.state(), ActuatorState::Held | ActuatorState::Stopping);
+            assert!(device.hold.is_none() || may_be_open, "S14: a hold is closed when its stop is settled");
+        }
+    }
+
     fn check_reports(&mut self) {
         for model in self.runs.iter().flatten() {
             while let Some(report) = self.machine.take_report(model.slot) {
                 let confirms = self.devices[report.actuator.0].spec.confirms;
                 match report.confirmed {
                     Some(false) => {
+                        self.devices[report.actuator.0].told = true;
                         assert!(self.machine.cut_of(model.slot).is_some(), "S5: unconfirmed is loud")
                     }
                     Some(true) => assert!(report.written_at.is_some()),
@@ -419,14 +516,16 @@ fn config() -> Config {
 }
 
 #[test]
-fn s1_to_s8_hold_after_every_step() {
-    let commands = std::cell::Cell::new(0);
+fn s1_to_s8_and_s14_hold_after_every_step() {
+    let (commands, incidents) = (std::cell::Cell::new(0), std::cell::Cell::new([0; 2]));
     proptest!(config(), |(events in prop::collection::vec(event(), 1..400))| {
         let mut world = World::new();
         events.into_iter().for_each(|event| world.step(event));
-        world.step(Event::Wait(1000));
+        world.step(Event::Wait(7000));
         prop_assert!(world.devices.iter().all(|device| device.motion.is_none()), "left alone, everything stops");
         commands.set(commands.get() + world.commands);
+        incidents.set([0, 1].map(|kind| incidents.get()[kind] + world.incidents[kind]));
     });
+    assert!(incidents.get().iter().all(|count| *count > 10), "the search met few incidents: {incidents:?}");
     assert!(commands.get() > 2000, "the search hardly moved anything: {} commands", commands.get());
 }
