@@ -2,10 +2,12 @@
 
 mod control;
 mod crashes;
+mod credentials;
 mod estop;
 mod last_resort;
 mod ownership;
 mod settings;
+mod skill_files;
 mod storage;
 mod supervisor;
 mod triggers;

@@ -86,15 +86,19 @@ fn s9_a_run_that_a_shutdown_cuts_and_a_triggered_skill_that_does_not_compile_are
     let home = supervised(&motor, &pager).env("SKILLSCRIPT_TRACE_MODE", "off");
     add_handler(&home, &[]);
     home.skill_of("idle", &["# Triggers: event: idle"], &[WAIT_LONG]);
-    home.skill_of("typo", &["# Triggers: event: typo"], &["emit(text=\"${NOPE}\")"]);
     let daemon = serve(&home);
     let idle = ask(&home, &["event", "idle"]);
     wait_until("the run to start", || status(&home)["runs"][0]["state"] == "running");
     end(daemon, Signal::TERM).exited(0);
     let _daemon = serve(&home);
-    let typo = home.run(&["event", "typo", "--wait", "--json"]).exited(1).json();
-    let page = |run: &Value, name| format!("{} {name} errored event:{name}", run["run_id"].as_str().unwrap());
-    assert_paged(&home, &pager, &[page(&idle, "idle"), page(&typo, "typo")]);
+    home.skill_of("typo", &["# Triggers: event: typo"], &["emit(text=\"${NOPE}\")"]);
+    home.run(&["event", "typo"]).exited(1).says(&["typo cannot run", "NOPE"]);
+    let typo = wait_for_fire(&home, |fire| fire["errors"][0]["class"] == "TriggerBroken");
+    let pages = [
+        format!("{} idle errored event:idle", idle["run_id"].as_str().unwrap()),
+        format!("{} typo errored skills:typo.skill.md", typo["trace_id"].as_str().unwrap()),
+    ];
+    assert_paged(&home, &pager, &pages);
 }
 
 #[test]

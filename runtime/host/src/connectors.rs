@@ -46,6 +46,7 @@ pub(crate) fn start(
     for (index, entry) in
         wiring.entries().iter().enumerate().filter(|(index, _)| ports || !wiring.is_port(*index))
     {
+        let context = &wiring.context_of(entry.name(), context);
         let started =
             if role == Role::Daemon { entry.start(context) } else { entry.start_without_hold(context) };
         wired.extend(wiring.unless_skipped(started)?.map(|started| Wired::new(index, entry, started)));
@@ -110,7 +111,12 @@ impl Host {
         let needed = self.connectors().iter().filter(|wired| needs.links.contains(&wired.index));
         let openings: Vec<_> =
             needed.map(|wired| wired.open(needs.commanded.contains(&wired.index), patience)).collect();
-        try_join_all(openings).await.map(drop)
+        try_join_all(openings).await.map(drop).map_err(|rejection| match rejection {
+            Rejection::Unreachable { connector, cause } => {
+                Rejection::Unreachable { connector, cause: self.wiring().secrets().masked(cause) }
+            }
+            other => other,
+        })
     }
 
     /// The first commanded actuator whose link is not up, as the reason why a run is late.

@@ -39,7 +39,7 @@ pub(crate) fn engine(
             protected_paths: protected_paths(setup),
             ..rules.policy
         },
-        environment: settings.environment.iter().collect(),
+        environment: setup.wiring.secrets().clone(),
         connectors: registry(setup, wired, context)?,
         skills: Arc::new(Children(Arc::clone(&setup.catalog))),
         // Shapes are for an agent's discovery, and a plain command should not open the database for them.
@@ -150,8 +150,7 @@ struct Children(Arc<Catalog>);
 impl SkillSource for Children {
     async fn load(&self, name: &str) -> Result<skillrt_engine::Skill, LoadError> {
         // Off this thread, so that the deadline cuts a run whose child is on a stalled disk (S1).
-        let (catalog, name) = (Arc::clone(&self.0), name.to_owned());
-        let cleared = match skillrt_store::off_thread(move || catalog.get(&name)).await {
+        let cleared = match self.0.get_whole(name).await {
             Err(StoreError::NoSuchSkill(_)) => return Err(LoadError::NotFound),
             Err(error) => Err(error.into()),
             Ok(child) => child.check_approved().and_then(|()| cleared(&child, true)),
@@ -187,6 +186,8 @@ pub(crate) async fn run(
     let priority = skill.program.priority.into();
     let request = RunRequest {
         inputs: job.inputs.clone(),
+        // The handler gets every variable, whether or not it declares them.
+        ambient: if job.origin == Origin::Supervisor { job.inputs.clone() } else { Default::default() },
         trigger: Some(job.trigger.clone()),
         caller: agent.cloned().flatten(),
         ceiling: job.ceiling,

@@ -72,13 +72,9 @@ struct Inner {
 
 impl Host {
     pub(crate) fn new(parts: Parts) -> Self {
-        let Setup { settings, catalog, .. } = &parts.setup;
+        let settings = &parts.setup.settings;
         Self(Arc::new(Inner {
-            triggers: Triggers::new(
-                settings.paths.triggers.clone(),
-                Arc::clone(catalog),
-                parts.faults.clone(),
-            ),
+            triggers: Triggers::new(&parts.setup, parts.faults.clone()),
             admission: Admission::new(&settings.limits),
             counters: Counters::default(),
             changes: watch::Sender::default(),

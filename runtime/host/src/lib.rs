@@ -12,6 +12,7 @@ pub mod catalog;
 mod clock;
 mod connectors;
 pub mod control;
+mod credentials;
 pub mod doctor;
 pub mod editing;
 mod execution;

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use skillrt_connectors::LinkState;
 pub use skillrt_connectors::{Direction, Traffic};
 
-use crate::bundle::Secrets;
 use crate::{Host, clock};
 
 /// How often the link's state is looked at.
@@ -38,17 +37,17 @@ impl Host {
         let wired = self.connectors().iter().find(|wired| wired.name == connector);
         let link = &wired.ok_or("it could not be started; `skillrt doctor` says more")?.link;
         let mut monitor = link.monitor().map_err(|error| error.to_string())?;
-        let secrets = Secrets::of_skills(&self.settings().environment);
+        let secrets = self.wiring().secrets();
         let follow = async {
             let mut shown = None;
             loop {
-                let state = link.state();
+                let state = self.wiring().masked_state(link);
                 if shown.replace(state.clone()).as_ref() != Some(&state) {
                     show(Sighting::Link { at_us: clock::now_ms() * 1000, link: state }).await;
                 }
                 match tokio::time::timeout(GLANCE, monitor.next()).await {
                     Ok(Some(mut traffic)) => {
-                        traffic.text = secrets.mask(traffic.text);
+                        traffic.text = secrets.masked(traffic.text);
                         show(Sighting::Traffic(traffic)).await;
                     }
                     Ok(None) => return,

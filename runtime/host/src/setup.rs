@@ -10,6 +10,7 @@ use crate::approval::Approval;
 use crate::catalog::Catalog;
 use crate::editing::Editor;
 use crate::settings::{ConfigError, Settings};
+use crate::triggers::Survey;
 use crate::wiring::Wiring;
 
 /// The settings, connectors, skills and traces of a home. Making one touches no device, and writes nothing.
@@ -29,7 +30,11 @@ pub struct Setup {
 impl Setup {
     /// Reads connectors.json and the operator's public key.
     pub fn load(settings: Settings) -> Result<Self, ConfigError> {
-        Wiring::load(&settings).map(|wiring| Self::with(settings, wiring))
+        let wiring = Wiring::load(&settings)?;
+        if wiring.can_command_devices() {
+            settings.environment.check_no_comments()?;
+        }
+        Ok(Self::with(settings, wiring))
     }
 
     pub(crate) fn with(settings: Settings, wiring: Wiring) -> Self {
@@ -51,7 +56,7 @@ impl Setup {
     /// The way to change skills.
     pub fn editor(&self) -> Editor {
         let (store, approval) = (Arc::clone(self.catalog.store()), self.catalog.approval().clone());
-        Editor::new(&self.settings, store, approval, self.limits_agents())
+        Editor::new(&self.settings, store, approval, self.limits_agents()).within(Survey::of(self))
     }
 
     /// Whether the last owner of the home died, so that the next has runs to stop and to record.

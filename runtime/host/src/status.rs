@@ -7,6 +7,7 @@ pub use skillrt_connectors::LinkState;
 use skillrt_safety as safety;
 
 use crate::fleet::FleetStatus;
+use crate::triggers::Survey;
 use crate::{Host, Role, Setup, clock};
 
 /// What `status --json` prints.
@@ -146,7 +147,12 @@ impl Setup {
         Status {
             estop: home.estop_latch().is_engaged(),
             paused: home.pause_latch().is_engaged(),
-            faults: self.needs_recovery().then(|| died.to_owned()).into_iter().collect(),
+            faults: self
+                .needs_recovery()
+                .then(|| died.to_owned())
+                .into_iter()
+                .chain(Survey::of(self).faults())
+                .collect(),
             ..self.bare_status()
         }
     }
@@ -185,7 +191,7 @@ impl Host {
         let mut status = self.setup().bare_status();
         for wired in self.connectors() {
             let connector = &mut status.connectors[wired.index];
-            connector.link = wired.link.state();
+            connector.link = self.wiring().masked_state(&wired.link);
             let known = safety.actuators.iter().find(|actuator| *actuator.name == wired.name);
             if let (Some(actuator), Some(known)) = (&mut connector.actuator, known) {
                 actuator.state = state_of(known);
@@ -213,6 +219,7 @@ impl Host {
                 .chain(storage.notices)
                 .chain(journal)
                 .chain(self.faults().all())
+                .chain(self.triggers().faults())
                 .collect(),
             not_stored: storage.dropped,
             fleet: self.fleet().map(|fleet| fleet.status()),

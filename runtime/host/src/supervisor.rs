@@ -1,30 +1,42 @@
-//! Tells the operator's handler skill of each unattended run that failed, once (S9).
+//! Tells the operator's handler skill of each unattended run that failed (S9).
 //!
-//! The trace database keeps which runs are still to be told of. An alert is taken off that list only when the handler
-//! can run, and before it does: a crash at that instant loses one alert, and none is ever repeated.
+//! The trace database keeps which runs are still to be told of. An alert stays on that list until its handler has
+//! ended clean or has commanded an actuator, so no failure or crash loses one, and no motion is repeated for one.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use serde_json::{Map, Value, json};
+use skillrt_contracts::run::{RunError, Trigger, class};
 use skillrt_contracts::store::StoreError;
-use skillrt_contracts::trace::TraceRecord;
+use skillrt_contracts::trace::{Outcome, TraceRecord};
+use skillrt_store::Followup;
+use skillrt_store::traces::FiresFilter;
+use tokio::time::Instant;
 
 use crate::admission::{Job, Origin, fired};
 use crate::{Host, Rejection, clock};
 
-/// The `source` of a handler's trigger.
+/// The `source` of a handler's trigger. Its `trigger_id` is the id of the run that failed.
 pub(crate) const SOURCE: &str = "supervisor";
 /// How soon to try again after a fault that nothing announces the end of, such as a full disk or a lost link.
 const RETRY: Duration = Duration::from_secs(2);
+/// How soon a handler that has failed gets the same alert again. This doubles each time, up to the longest.
+const FIRST_REPEAT: Duration = Duration::from_secs(10);
+const LONGEST_REPEAT: Duration = Duration::from_secs(15 * 60);
+/// While this many alerts wait for a repeat, the handler is taken to be down, and later ones wait behind them.
+const MOST_REPEATS: usize = 64;
+const HANDLER_FAULT: &str = "supervisor's handler";
 
 /// Runs the handler for one alert after another, oldest first, for as long as it is polled.
 pub(crate) async fn supervise(host: &Host, handler: &str) {
     let (mut skills, mut changes) = (host.triggers().changes(), host.changes());
+    let mut supervisor = Supervisor { host, handler, repeats: HashMap::new(), is_caught_up: false };
     loop {
         skills.mark_unchanged();
         changes.mark_unchanged();
-        let delivered = deliver_next(host, handler).await;
+        let delivered = supervisor.deliver_next().await;
         host.faults()
             .set(SOURCE, delivered.as_ref().err().filter(|cause| !matches!(cause, Rejection::Paused)));
         match delivered {
@@ -36,26 +48,104 @@ pub(crate) async fn supervise(host: &Host, handler: &str) {
             ) => {
                 tokio::time::sleep(RETRY).await;
             }
-            // There is no alert, or no handler that can run.
+            // There is no alert that is due, or no handler that can run.
             Ok(false) | Err(_) => tokio::select! {
                 () = host.admission().alerts.notified() => {}
                 _ = skills.changed() => {}
+                () = tokio::time::sleep(RETRY), if !supervisor.repeats.is_empty() => {}
             },
         }
     }
 }
 
-/// Returns whether there was an alert. The handler is checked even if there is none, so that `status` shows a fault
-/// before it matters.
-async fn deliver_next(host: &Host, handler: &str) -> Result<bool, Rejection> {
-    let prepare = |failed_skill: &str| {
-        let job =
-            Job::unattended(host, handler, Origin::Supervisor, fired(SOURCE, failed_skill.to_owned(), None))?;
-        job.skill.program().map(drop).map(|()| job)
-    };
-    prepare("")?;
-    let Some(failed) = host.traces().unalerted(1).await?.pop() else { return Ok(false) };
-    let job = Job { inputs: inputs(host, &failed), ..prepare(&failed.skill_name)? };
+/// Traces a failure that no run has had, and tells the supervisor of it.
+pub(crate) fn report(host: &Host, skill: &str, trigger: Trigger, class: &str, message: &str) {
+    let mut trace = TraceRecord::new(skillrt_store::new_run_id().to_string(), skill.to_owned(), trigger);
+    trace.errors.push(RunError::new("(root)", "execute_skill", class, message));
+    let alert = host.settings().supervisor_skill.as_ref().is_some_and(|handler| handler != skill);
+    host.traces().record(trace, Followup { alert, ..Followup::default() });
+    host.admission().alerts.notify_one();
+}
+
+struct Supervisor<'a> {
+    host: &'a Host,
+    handler: &'a str,
+    /// The alerts that the handler has failed on, by the id of their run.
+    repeats: HashMap<String, Repeat>,
+    is_caught_up: bool,
+}
+
+struct Repeat {
+    failed_at: Instant,
+    delay: Duration,
+    /// What may have made it fail. A change to either makes the repeat due at once.
+    circumstances: (Option<String>, bool),
+}
+
+impl Supervisor<'_> {
+    /// Returns whether an alert was due. The handler is checked even if none is, so that `status` shows a fault
+    /// before it matters.
+    async fn deliver_next(&mut self) -> Result<bool, Rejection> {
+        let host = self.host;
+        let skill = host.setup().catalog.get_whole(self.handler).await?;
+        skill.check_approved().and(skill.program())?;
+        self.catch_up().await?;
+        let circumstances = (skill.stored().map(|it| it.content_hash.clone()), host.safety().status().estop);
+        let is_due = |failed: &TraceRecord| {
+            self.repeats.get(&failed.trace_id).is_none_or(|repeat| {
+                repeat.failed_at.elapsed() >= repeat.delay || repeat.circumstances != circumstances
+            })
+        };
+        let waiting = host.traces().unalerted((self.repeats.len() + 1).min(MOST_REPEATS) as u32).await?;
+        let Some(failed) = waiting.into_iter().find(is_due) else { return Ok(false) };
+        if failed.skill_name != self.handler {
+            let trigger = fired(SOURCE, failed.skill_name.clone(), Some(failed.trace_id.clone()));
+            let job = Job::new(host, skill, Origin::Supervisor, trigger);
+            let run = run(host, Job { inputs: inputs(host, &failed), ..job }).await?;
+            if !run.result.is_clean() && run.result.safety_stops.is_empty() {
+                let cause = run.result.errors.first().map_or("its outcome is uncertain", |it| &it.message);
+                let fault = format!("{} failed, and its alerts wait to be sent again: {cause}", self.handler);
+                host.faults().set(HANDLER_FAULT, Some(fault));
+                let last = self.repeats.get(&failed.trace_id);
+                let delay = last.map_or(FIRST_REPEAT, |last| (last.delay * 2).min(LONGEST_REPEAT));
+                self.repeats
+                    .insert(failed.trace_id, Repeat { failed_at: Instant::now(), delay, circumstances });
+                return Ok(true);
+            }
+        }
+        // If this cannot be stored, the handler's trace shows that the alert was delivered.
+        self.is_caught_up = false;
+        self.repeats.remove(&failed.trace_id);
+        host.traces().mark_alerted(&failed.trace_id).await?;
+        self.is_caught_up = true;
+        if self.repeats.is_empty() {
+            host.faults().set(HANDLER_FAULT, None::<&str>);
+        }
+        Ok(true)
+    }
+
+    /// Strikes off the alert that was delivered just before a crash or a shutdown.
+    async fn catch_up(&mut self) -> Result<(), StoreError> {
+        const LATEST: u32 = 8;
+        if self.is_caught_up {
+            return Ok(());
+        }
+        let traces = self.host.traces();
+        for run in traces.fires(FiresFilter::latest(Some(self.handler), LATEST)).await? {
+            // Only a run that has armed is in the journal, and so is found interrupted.
+            let has_armed = !run.safety_stops.is_empty()
+                || run.errors.iter().any(|it| it.class == class::RUN_INTERRUPTED);
+            let is_delivered = run.trigger.source == SOURCE && (has_armed || run.outcome() == Outcome::Clean);
+            if let Some(alert) = run.trigger.trigger_id.filter(|_| is_delivered) {
+                traces.mark_alerted(&alert).await?;
+            }
+        }
+        self.is_caught_up = true;
+        Ok(())
+    }
+}
+
+async fn run(host: &Host, job: Job) -> Result<crate::Executed, Rejection> {
     if host.is_paused() {
         return Err(Rejection::Paused);
     }
@@ -65,10 +155,7 @@ async fn deliver_next(host: &Host, handler: &str) -> Result<bool, Rejection> {
     if host.safety().until_shut_down().now_or_never().is_some() {
         return Err(Rejection::Closing);
     }
-    if host.traces().mark_alerted(&failed.trace_id).await? && failed.skill_name != handler {
-        host.admit(job)?.ended().await;
-    }
-    Ok(true)
+    Ok(host.admit(job)?.ended().await)
 }
 
 fn inputs(host: &Host, failed: &TraceRecord) -> Map<String, Value> {

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value;
-use skillrt_connectors::{Entry, EntryError, class_names};
+use skillrt_connectors::{Context, Entry, EntryError, Link, LinkState, class_names};
 use skillrt_contracts::store::{DataStore, SkillStore};
 use skillrt_store::{FilesystemSkillStore, SqliteDataStore, SqliteSkillStore};
 
 use crate::catalog::Call;
+use crate::credentials::Credentials;
 use crate::settings::{ConfigError, JsonFile, Settings};
 
 const SUBSTRATE: &str = "substrate";
@@ -24,6 +25,8 @@ const SLOTS: [(&str, &[&str]); 4] = [
 /// The connectors and the stores that the operator has chosen.
 pub struct Wiring {
     file: JsonFile,
+    credentials: Credentials,
+    secrets: skillrt_engine::Environment,
     entries: Vec<Entry>,
     /// Why each of the others was skipped.
     skipped: Vec<ConfigError>,
@@ -57,6 +60,9 @@ impl Wiring {
     }
 
     pub(crate) fn read(file: JsonFile, settings: &Settings) -> Result<Self, ConfigError> {
+        let credentials = Credentials::of(settings, &file);
+        let secrets = credentials.for_engine(&settings.environment);
+        let masked = |error: ConfigError| ConfigError { cause: secrets.masked(error.cause), ..error };
         let (mut entries, mut skipped, mut is_port) = (Vec::new(), Vec::new(), Vec::new());
         for name in file.keys_of(&[]).filter(|name| *name != SUBSTRATE) {
             let may_move = file.get(&[name]).is_some_and(Entry::may_be_actuator);
@@ -71,8 +77,8 @@ impl Wiring {
                     is_port.push(may_move || entry.motion().is_some());
                     entries.push(entry);
                 }
-                Err((error, true)) => return Err(error),
-                Err((error, false)) => skipped.push(error),
+                Err((error, true)) => return Err(masked(error)),
+                Err((error, false)) => skipped.push(masked(error)),
             }
         }
         skipped.iter().for_each(warn_skipped);
@@ -93,6 +99,8 @@ impl Wiring {
         let local_model = substrate.service("local_model", "ollama");
         let webhook = substrate.service("agent_connector", "webhook");
         Ok(Self {
+            credentials,
+            secrets,
             entries,
             skipped,
             is_port,
@@ -113,6 +121,28 @@ impl Wiring {
 
     pub(crate) fn skipped(&self) -> &[ConfigError] {
         &self.skipped
+    }
+
+    /// What a run's children inherit, and the secrets and credentials that are masked.
+    pub(crate) fn secrets(&self) -> &skillrt_engine::Environment {
+        &self.secrets
+    }
+
+    /// The state of a link. Why it is down may quote a server, and so a credential.
+    pub(crate) fn masked_state(&self, link: &Link) -> LinkState {
+        match link.state() {
+            LinkState::Down(reason) => LinkState::Down(self.secrets.masked(reason)),
+            state => state,
+        }
+    }
+
+    /// `context` as the entry `name` gets it. Of the variables that hold credentials, it keeps only the entry's own.
+    pub(crate) fn context_of(&self, name: &str, context: &Context) -> Context {
+        let own = self.file.get(&[name, "config", "authTokenEnvVar"]).and_then(Value::as_str);
+        let mut environment = (*context.environment).clone();
+        environment
+            .retain(|name, value| own == Some(name.as_str()) || !self.credentials.is_held_by(name, value));
+        Context { environment: Arc::new(environment), ..context.clone() }
     }
 
     pub(crate) fn file(&self) -> &JsonFile {

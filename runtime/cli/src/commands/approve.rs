@@ -37,7 +37,16 @@ pub(crate) fn run(Args { name, dry_run, reviewed }: Args, context: &Context) -> 
         output::warning(format_args!("{name} cannot run as it is:\n{flaw}"));
     }
 
+    let is_unapproved =
+        |child: &&String| !setup.catalog.get(child).is_ok_and(|it| it.check_approved().is_ok());
+    for child in review.children.iter().filter(is_unapproved) {
+        output::warning(format_args!(
+            "{name} runs {child}, which is not an approved skill, so that op fails"
+        ));
+    }
+
     let version = if dry_run {
+        setup.editor().check_approval(&skill)?;
         skill.version.clone()
     } else {
         setup.editor().approve(&skill, signer.as_ref())?.version

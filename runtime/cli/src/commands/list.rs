@@ -24,13 +24,19 @@ struct Listed {
     /// Why a skill that says that it is approved would be refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     refused: Option<String>,
+    /// Why some trigger does not start a skill that can run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    not_triggered: Option<String>,
 }
 
 pub(crate) fn run(args: Args, context: &Context) -> Outcome {
     let setup = context.setup()?;
-    let (store, approval) = (setup.catalog.store(), setup.catalog.approval());
-    let skills = readable_skills(&**store)?;
-    let is_empty = skills.is_empty();
+    let (catalog, clashes) = (&setup.catalog, setup.event_clashes());
+    let skills = readable_skills(&**catalog.store())?;
+    let is_whole = skills.len() == catalog.store().names()?.len();
+    let clash_of =
+        |name| clashes.iter().find(|(skills, _)| skills.contains(&name)).map(|(_, why)| why.clone());
+    let is_empty = skills.is_empty() && is_whole;
     let listed: Vec<_> = skills
         .into_iter()
         .filter(|skill| args.status.is_none_or(|status| status == skill.status))
@@ -39,7 +45,10 @@ pub(crate) fn run(args: Args, context: &Context) -> Outcome {
                 .filter(|text| !text.is_empty())
                 .map(str::to_owned),
             refused: (skill.status == SkillStatus::Approved)
-                .then(|| approval.admit(&skill.source).err().map(|refusal| refusal.to_string()))
+                .then(|| catalog.hindrance(&*catalog.get(&skill.name).ok()?))
+                .flatten(),
+            not_triggered: (skill.status == SkillStatus::Approved)
+                .then(|| setup.misnamed(&skill).or_else(|| clash_of(skill.name.clone())))
                 .flatten(),
             name: skill.name,
             status: skill.status,
@@ -62,15 +71,20 @@ pub(super) fn readable_skills(store: &dyn SkillStore) -> Result<Vec<StoredSkill>
     Ok(store.names()?.iter().filter_map(load).collect())
 }
 
-fn print(Listed { name, status, description, refused, .. }: &Listed) {
-    let tone = match status {
-        SkillStatus::Approved if refused.is_none() => Tone::Good,
-        SkillStatus::Disabled => Tone::Faint,
-        SkillStatus::Approved | SkillStatus::Draft => Tone::Warning,
+fn print(Listed { name, status, description, refused, not_triggered, .. }: &Listed) {
+    let (tone, caveat) = match status {
+        _ if refused.is_some() => (Tone::Bad, ", cannot run"),
+        _ if not_triggered.is_some() => (Tone::Warning, ", trigger does not fire"),
+        SkillStatus::Approved => (Tone::Good, ""),
+        SkillStatus::Disabled => (Tone::Faint, ""),
+        SkillStatus::Draft => (Tone::Warning, ""),
     };
     let description = description.as_ref().map(|text| format!(" — {text}")).unwrap_or_default();
-    output::spans([format!("  {name} ").into(), tone.on(format!("[{status}]")), description.into()]);
+    output::spans([format!("  {name} ").into(), tone.on(format!("[{status}{caveat}]")), description.into()]);
     if let Some(refusal) = refused {
         output::warning(format_args!("{name} will not run: {refusal}"));
+    }
+    if let Some(why) = not_triggered {
+        output::warning(format_args!("{name}: {why}"));
     }
 }

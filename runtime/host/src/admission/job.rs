@@ -45,12 +45,12 @@ pub(crate) enum Origin {
     Direct(Caller),
     /// Cron or an event. Nobody is watching, so the supervisor hears of a failure.
     Trigger,
-    /// An alert that has been claimed, and would be lost if it were turned away.
+    /// An alert, which has no time limit and gets a place even in a full queue.
     Supervisor,
 }
 
 impl Job {
-    fn new(host: &Host, skill: Arc<CompiledSkill>, origin: Origin, trigger: Trigger) -> Self {
+    pub(crate) fn new(host: &Host, skill: Arc<CompiledSkill>, origin: Origin, trigger: Trigger) -> Self {
         let uuid = skillrt_store::new_run_id();
         Self {
             uuid,
@@ -97,18 +97,6 @@ impl Job {
                 .filter(|asked| host.settings().ceiling.is_none_or(|ceiling| *asked < ceiling)),
             ..job
         })
-    }
-
-    /// A skill that does not compile still gets its run, which fails, so that the supervisor hears of it.
-    pub(crate) fn unattended(
-        host: &Host,
-        skill_name: &str,
-        origin: Origin,
-        trigger: Trigger,
-    ) -> Result<Self, Rejection> {
-        let skill = host.catalog().get(skill_name)?;
-        skill.check_approved()?;
-        Ok(Self::new(host, skill, origin, trigger))
     }
 
     pub(super) fn with_event(self, event: Event) -> Result<Self, Rejection> {

@@ -5,11 +5,13 @@
 mod job;
 mod life;
 mod queue;
+mod refusal_log;
 mod request;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use jiff::Timestamp;
 use skillrt_contracts::run;
 use skillrt_store::RefusedTrigger;
@@ -18,6 +20,7 @@ use tokio::sync::{Notify, oneshot};
 
 pub(crate) use self::job::{Job, Origin};
 use self::queue::{NoPlace, Place, Queue, Stage};
+use self::refusal_log::RefusalLog;
 pub use self::request::{
     Accepted, Caller, Event, Execute, Executed, Finished, Params, Rejection, SkillRef, Ticket,
 };
@@ -35,6 +38,7 @@ pub(crate) struct Admission {
     door: Mutex<Door>,
     /// Rung when a trace is recorded that the supervisor must hear of.
     pub alerts: Notify,
+    refusals: RefusalLog,
 }
 
 struct Door {
@@ -65,7 +69,11 @@ impl Admitted {
 impl Admission {
     pub(crate) fn new(limits: &Limits) -> Self {
         let queue = Queue::new(limits.concurrent_runs, limits.waiting_runs);
-        Self { door: Mutex::new(Door { queue, is_closed: false }), alerts: Notify::new() }
+        Self {
+            door: Mutex::new(Door { queue, is_closed: false }),
+            alerts: Notify::new(),
+            refusals: RefusalLog::default(),
+        }
     }
 }
 
@@ -109,14 +117,16 @@ impl Host {
         };
         let Some(trigger) = self.triggers().for_event(&event.name) else {
             let name: String = event.name.chars().take(LONGEST_NAME_RECORDED).collect();
-            let unknown = Rejection::UnknownEvent(name.clone());
+            let unknown = self.unknown_event(name.clone());
             self.turn_away("", fired(triggers::EVENT, name, None), &unknown);
             return Err(unknown);
         };
-        let fired = fired(triggers::EVENT, trigger.name, Some(trigger.id));
-        Job::unattended(self, &trigger.skill_name, Origin::Trigger, fired.clone())
-            .and_then(|job| self.admit_once(Job { since, ..job }.with_event(event)?, ids))
-            .inspect_err(|rejection| self.turn_away(&trigger.skill_name, fired, rejection))
+        let fired = fired(triggers::EVENT, trigger.name.clone(), Some(trigger.id.clone()));
+        let admitted = self.clear_to_fire(&trigger, since).await.and_then(|cleared| {
+            let job = Job::new(self, Arc::clone(&cleared.skill), Origin::Trigger, fired.clone());
+            self.admit_once(Job { since, ..job }.with_event(event)?, ids)
+        });
+        admitted.inspect_err(|rejection| self.turn_away(&trigger.skill_name, fired, rejection))
     }
 
     /// Cancels a run, which stops what it has armed. Returns whether there was one.
@@ -148,12 +158,23 @@ impl Host {
         };
         let lateness = Duration::from_millis(clock::now_ms().saturating_sub(fired_at_ms));
         let since = Instant::now().checked_sub(lateness).unwrap_or_else(Instant::now);
-        let job = match missed {
-            true => Err(Rejection::Late(self.settings().limits.start_delay)),
-            false => Job::unattended(self, &trigger.skill_name, Origin::Trigger, fired.clone()),
-        };
-        if let Err(rejection) = job.and_then(|job| self.admit(Job { since, ..job })) {
-            self.turn_away(&trigger.skill_name, fired, &rejection);
+        let (host, trigger) = (self.clone(), trigger.clone());
+        let mut fire = Box::pin(async move {
+            let cleared = match missed {
+                true => Err(Rejection::Late(host.settings().limits.start_delay)),
+                false => host.clear_to_fire(&trigger, since).await,
+            };
+            let admitted = cleared.and_then(|cleared| {
+                let job = Job::new(&host, Arc::clone(&cleared.skill), Origin::Trigger, fired.clone());
+                host.admit(Job { since, ..job })
+            });
+            if let Err(rejection) = admitted {
+                host.turn_away(&trigger.skill_name, fired, &rejection);
+            }
+        });
+        // Only a fire that meets a save has to wait, and it must not hold up the others.
+        if (&mut fire).now_or_never().is_none() {
+            self.spawn(fire);
         }
     }
 
@@ -213,7 +234,31 @@ impl Host {
         self.counters().rejected(rejection);
         let is_routine = matches!(rejection, Rejection::Overlap | Rejection::Paused | Rejection::Cancelled);
         let state = if is_routine { "skipped" } else { "rejected" };
-        tracing::debug!("{} {} was {state}: {rejection}", trigger.source, trigger.name);
+        let (log, key) = (&self.admission().refusals, (skill_name.to_owned(), rejection.code()));
+        let target = if skill_name.is_empty() { String::new() } else { format!(" for {skill_name}") };
+        if log
+            .note(&key, format_args!("{} {}{target} was {state}: {rejection}", trigger.source, trigger.name))
+        {
+            let host = self.clone();
+            self.spawn(async move {
+                tokio::time::sleep(refusal_log::WINDOW).await;
+                host.admission().refusals.close(|open| *open == key);
+            });
+        }
+        // Nobody chose these: work was due, and is lost.
+        let is_lost = matches!(rejection, Rejection::Late(_) | Rejection::Full);
+        if is_lost
+            && self.settings().supervisor_skill.is_some()
+            && log.is_alert_due(skill_name, Instant::now())
+        {
+            crate::supervisor::report(
+                self,
+                skill_name,
+                trigger.clone(),
+                "RunRejected",
+                &rejection.to_string(),
+            );
+        }
         let (skill_name, state, reason) = (skill_name.to_owned(), state.to_owned(), rejection.to_string());
         self.traces().refuse(RefusedTrigger { skill_name, trigger, state, reason });
     }
@@ -238,6 +283,7 @@ impl Host {
             door.queue.places().is_empty()
         })
         .await;
+        self.admission().refusals.close(|_| true);
     }
 
     pub(crate) async fn until_ended(&self, run_ids: &[String]) {

@@ -222,6 +222,15 @@ pub enum Rejection {
     /// No enabled trigger has the event's name.
     #[error("no approved skill has an enabled trigger for the event {0:?}")]
     UnknownEvent(String),
+    /// The trigger's skill is meant to run, and cannot. The text gives the cause.
+    #[error("{0}")]
+    Broken(String),
+    /// Several skills claim the event, and one can move the machine. The text names them.
+    #[error("{0}")]
+    Clash(String),
+    /// The trigger was taken away just as it fired.
+    #[error("the skill has just been deleted or disabled, or no longer has this trigger")]
+    Withdrawn,
     /// The event's params are not its skill's `# Vars:`.
     #[error("the event's params must be the skill's variables [{}]; missing: [{}]; not declared: [{}]",
         declared.join(", "), missing.join(", "), extra.join(", "))]
@@ -279,6 +288,9 @@ impl Rejection {
             Self::Flawed { .. } => "flawed",
             Self::Config(_) => "config",
             Self::UnknownEvent(_) => "unknown-event",
+            Self::Broken(_) => "broken",
+            Self::Clash(_) => "clash",
+            Self::Withdrawn => "withdrawn",
             Self::Params { .. } => "params",
             Self::BadId => "bad-id",
             Self::Expired => "expired",

@@ -18,7 +18,7 @@ use skillrt_contracts::store::StoreError;
 use skillrt_store::TraceStore;
 use skillrt_store::traces::{FiresFilter, HealthFilter, Selection};
 
-pub(crate) use self::secrets::Secrets;
+use self::secrets::Secrets;
 use crate::clock;
 use crate::home::Home;
 use crate::settings::{JsonFile, Settings};

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 use serde_json::{Map, Value};
 
-use crate::settings::{Environment, is_comment};
+use crate::settings::is_comment;
 
 const REMOVED: &str = "[removed]";
 const SKILL_SECRET: &str = "SKILLSCRIPT_SECRET_";
@@ -36,20 +36,12 @@ static VARIABLE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$\{(?<name>\w+)\}
 
 /// The values that are known to be secret.
 #[derive(Default)]
-pub(crate) struct Secrets {
+pub(super) struct Secrets {
     /// Each spelling, with what stands in for it. The longest is first, so that none leaves a part of another.
     markers: BTreeMap<(Reverse<usize>, String), String>,
 }
 
 impl Secrets {
-    /// Those that skills can name, and so send on a link.
-    pub(crate) fn of_skills(environment: &Environment) -> Self {
-        let mut secrets = Self::default();
-        let named = environment.iter().filter(|(name, _)| name.starts_with(SKILL_SECRET));
-        named.for_each(|(name, value)| secrets.learn_variable(name, value));
-        secrets
-    }
-
     /// Learns the secrets of `.env` and of the process, and returns the runtime's variables without them.
     ///
     /// It reads `env_file` more leniently than the runtime does, since a broken one still holds secrets.
@@ -152,7 +144,7 @@ impl Secrets {
     }
 
     /// Replaces each known secret in `text`.
-    pub(crate) fn mask(&self, text: String) -> String {
+    fn mask(&self, text: String) -> String {
         self.markers.iter().fold(text, |text, ((_, secret), marker)| {
             if text.contains(secret) { text.replace(secret, marker) } else { text }
         })

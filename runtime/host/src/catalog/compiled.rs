@@ -126,6 +126,11 @@ impl CompiledSkill {
         self.program.as_ref().is_ok_and(|program| program.template.is_some())
     }
 
+    /// The skills that it runs or inlines by name.
+    pub(super) fn named_skills(&self) -> Vec<String> {
+        self.consulted.keys().cloned().collect()
+    }
+
     /// Whether every skill that went into it is as it was.
     pub(super) fn is_current(&self, catalog: &Catalog) -> bool {
         self.consulted.iter().all(|(name, hash)| {

@@ -4,6 +4,8 @@
 //! therefore counts from the next run, and a run keeps the body that it started with.
 
 mod compiled;
+mod family;
+mod saves;
 #[cfg(test)]
 mod tests;
 
@@ -13,6 +15,8 @@ use std::sync::{Arc, Mutex};
 use skillrt_contracts::store::{SkillStore, StoreError, StoredSkill};
 
 pub use self::compiled::CompiledSkill;
+pub(crate) use self::family::Fingerprint;
+pub(crate) use self::saves::{FolderWatch, LONGEST_GAP, Save, Saves};
 use crate::approval::Approval;
 use crate::{SkillRef, lock};
 
@@ -22,6 +26,7 @@ pub struct Catalog {
     approval: Approval,
     limits: skillrt_lang::Limits,
     known: Mutex<HashMap<String, Known>>,
+    saves: Saves,
 }
 
 #[derive(Clone)]
@@ -49,7 +54,11 @@ pub(crate) struct Call {
 
 impl Catalog {
     pub(crate) fn new(store: Arc<dyn SkillStore>, approval: Approval, limits: skillrt_lang::Limits) -> Self {
-        Self { store, approval, limits, known: Mutex::default() }
+        Self { store, approval, limits, known: Mutex::default(), saves: Saves::default() }
+    }
+
+    pub(crate) fn saves(&self) -> &Saves {
+        &self.saves
     }
 
     /// Where the skills are kept.

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use skillrt_contracts::status::SkillStatus;
 use skillrt_store::traces::{FiresFilter, Selection};
+use skillrt_store::triggers::StoredTrigger;
 
-use super::Finding;
+use super::{Finding, Level};
 use crate::approval::KeyError;
 use crate::authoring::{self, Severity};
 use crate::settings::Settings;
@@ -57,7 +58,7 @@ fn policy(setup: &Setup) -> Vec<Finding> {
         );
         Finding::warning("shell", message, "list only programs that can neither write files nor reach a device")
     });
-    let agents = (policy.trust_agents && setup.wiring.can_command_devices()).then(|| {
+    let agents = (policy.trust_agents && setup.wiring.has_actuators()).then(|| {
         let message = "trustAgents is on, so an agent can move the machine and approve its own skills";
         Finding::warning("agents", message, "turn it off, unless this is a bench with nothing to hurt")
     });
@@ -98,6 +99,11 @@ fn skills(setup: &Setup) -> Vec<Finding> {
     let approved: Vec<_> = names.iter().filter(is_meant_to_run).collect();
     let mut found =
         vec![Finding::ok("skills", format!("{} stored, {} approved", names.len(), approved.len()))];
+    found.extend(approved.iter().filter_map(|name| {
+        let why = setup.misnamed(&store.load(name).ok()?)?;
+        Some(Finding { level: Level::Warning, ..Finding::of_error("skills", format!("{name}: {why}"), "") })
+    }));
+    found.extend(orphaned_triggers(setup, &names));
     found.extend(approved.into_iter().filter_map(|name| {
         let (why, cure) = hindrance(setup, name)?;
         Some(Finding::warning("skills", format!("{name} cannot run: {why}"), cure))
@@ -111,6 +117,27 @@ fn skills(setup: &Setup) -> Vec<Finding> {
         None => Finding::ok("supervisor", name),
     }));
     found
+}
+
+fn orphaned_triggers(setup: &Setup, skills: &[String]) -> Vec<Finding> {
+    let file = &setup.settings.paths.triggers;
+    let mut saved = skillrt_store::triggers::peek(file);
+    saved.retain(|trigger| trigger.enabled && !trigger.declarative && !skills.contains(&trigger.skill_name));
+    let describe = |StoredTrigger { id, skill_name, .. }| {
+        let message = format!("{id} never fires, because no skill is named {skill_name}");
+        Finding::warning(
+            "triggers",
+            message,
+            format!("restore the skill, or take it out of {}", file.display()),
+        )
+    };
+    saved.into_iter().map(describe).collect()
+}
+
+/// What keeps triggers from firing.
+pub(super) fn triggers(faults: &[String]) -> Vec<Finding> {
+    let cure = "mend the file, or disable the skill; `skillrt lint NAME` shows each error";
+    faults.iter().map(|fault| Finding::of_error("triggers", fault, cure)).collect()
 }
 
 /// What keeps a skill from running, and the cure.

@@ -77,12 +77,20 @@ impl Host {
     pub(crate) async fn examine(&self) -> Vec<Finding> {
         let entries = self.wiring().entries().iter().map(|entry| devices::examine(self, entry));
         let (files, records, fleet, devices) = tokio::join!(
-            self.blocking(|host| home::examine(host.setup())),
+            self.blocking(|host| {
+                host.triggers().refresh();
+                home::examine(host.setup())
+            }),
             home::records(self),
             devices::fleet(self),
             join_all(entries),
         );
-        let process = process::examine(&self.status());
-        [files, process, records, fleet.into_iter().collect()].into_iter().chain(devices).flatten().collect()
+        let (mut status, of_triggers) = (self.status(), self.triggers().faults());
+        status.faults.retain(|fault| !of_triggers.contains(fault));
+        let process = [home::triggers(&of_triggers), process::examine(&status)].concat();
+        let all = [files, process, records, fleet.into_iter().collect()].into_iter().chain(devices).flatten();
+        // A finding may quote what a device or a server has said.
+        let mask = |text| self.wiring().secrets().masked(text);
+        all.map(|it| Finding { message: mask(it.message), cure: it.cure.map(mask), ..it }).collect()
     }
 }

@@ -18,6 +18,7 @@ use skillrt_store::SkillWriter;
 pub use self::review::{Command, Review};
 use crate::approval::{Approval, Signer};
 use crate::settings::Settings;
+use crate::triggers::Survey;
 
 /// Held from a check to the write that it allows.
 static EDITING: Mutex<()> = Mutex::new(());
@@ -32,6 +33,8 @@ pub struct Editor {
     max_bytes: usize,
     /// The author of what an agent without an identity writes.
     local_user: String,
+    /// Judges each approval against the rest of the home.
+    survey: Option<Survey>,
 }
 
 impl Editor {
@@ -49,7 +52,12 @@ impl Editor {
             force_draft: settings.policy.force_draft,
             max_bytes: settings.limits.skill_bytes,
             local_user: std::env::var("USER").unwrap_or_else(|_| "local".to_owned()),
+            survey: None,
         }
+    }
+
+    pub(crate) fn within(self, survey: Survey) -> Self {
+        Self { survey: Some(survey), ..self }
     }
 
     /// Stores a skill for an MCP client, as a draft unless the client is free to approve it.
@@ -80,6 +88,7 @@ impl Editor {
             status => status.write_into(source, None),
         };
         let source = if self.force_draft { as_draft(&source) } else { source };
+        self.check_triggers(name, &source)?;
         self.store.save(name, &source, identity.or(owner).or(Some(&self.local_user)))
     }
 
@@ -94,6 +103,7 @@ impl Editor {
                 .map_err(|reason| refused(format!("an agent cannot approve {name:?} {reason}")))?,
             status => status.write_into(&skill.source, None),
         };
+        self.check_triggers(name, &source)?;
         let change = self.store.save(name, &source, None)?;
         Ok(SkillVersion { previous_status: Some(skill.status), ..change })
     }
@@ -129,7 +139,24 @@ impl Editor {
         if self.store.load(name)?.content_hash != reviewed.content_hash {
             return Err(refused(format!("{name:?} changed while it was being reviewed; review it again")));
         }
+        self.check_approval(reviewed)?;
         self.store.save(name, &approved, None)
+    }
+
+    /// Whether [`Self::approve`] would refuse this skill for what it holds.
+    pub fn check_approval(&self, skill: &StoredSkill) -> Result<(), StoreError> {
+        let Some(survey) = &self.survey else { return Ok(()) };
+        // A text that says that it is approved gains only a signature, and its errors are a fault already.
+        if skill.status != SkillStatus::Approved {
+            survey.check_text(&skill.name, &skill.source)?;
+        }
+        survey.check_approval(&skill.name, &skill.source)
+    }
+
+    /// Refuses an approved `source` whose triggers would not fire, or would clash with another skill's.
+    pub(crate) fn check_triggers(&self, name: &str, source: &str) -> Result<(), StoreError> {
+        let survey = self.survey.as_ref().filter(|_| SkillStatus::of(source) == SkillStatus::Approved);
+        survey.map_or(Ok(()), |survey| survey.check_approval(name, source))
     }
 
     /// Removes a skill for the operator, for good.

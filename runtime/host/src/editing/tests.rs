@@ -28,6 +28,7 @@ fn bench(secured: bool, limits_agents: bool) -> Bench {
         force_draft: false,
         max_bytes: 1000,
         local_user: "local".into(),
+        survey: None,
     };
     Bench { editor, signer: keys.signer().unwrap(), _home: home }
 }

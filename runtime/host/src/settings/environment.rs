@@ -20,6 +20,8 @@ struct Variable {
     value: String,
     /// Its line in `.env`, unless it comes from the process.
     line: Option<usize>,
+    /// Whether it has no quotes, and ends in what looks like a comment.
+    is_doubtful: bool,
 }
 
 impl Environment {
@@ -29,7 +31,8 @@ impl Environment {
         process: impl IntoIterator<Item = (String, String)>,
     ) -> Result<Self, ConfigError> {
         let mut variables = parse(&file, &read_text(&file)?.unwrap_or_default())?;
-        variables.extend(process.into_iter().map(|(name, value)| (name, Variable { value, line: None })));
+        let from_process = |value| Variable { value, line: None, is_doubtful: false };
+        variables.extend(process.into_iter().map(|(name, value)| (name, from_process(value))));
         Ok(Self { variables, file })
     }
 
@@ -41,6 +44,27 @@ impl Environment {
     /// Every name and value, secrets included.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.variables.iter().map(|(name, variable)| (name.as_str(), variable.value.as_str()))
+    }
+
+    /// Refuses the first line of `.env` whose value may end in a comment, as in `STOP=OFF # or 0`.
+    pub(crate) fn check_no_comments(&self) -> Result<(), ConfigError> {
+        self.check_names(self.variables.keys().map(String::as_str))
+    }
+
+    /// The same, for the variables that `text` uses.
+    pub fn check_no_comments_in(&self, text: &str) -> Result<(), ConfigError> {
+        self.check_names(variables_in(text))
+    }
+
+    fn check_names<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<(), ConfigError> {
+        let doubtful = names.filter(|name| self.variables.get(*name).is_some_and(|it| it.is_doubtful));
+        doubtful.min_by_key(|name| self.variables[*name].line).map_or(Ok(()), |name| {
+            Err(ConfigError::new(
+                self.place_of(name),
+                "this value seems to end in a comment, which would be used as a part of it",
+                "put the comment on a line of its own; or, if the # belongs to the value, put the value in quotes",
+            ))
+        })
     }
 
     /// The file in which `name` was set, unless it comes from the process.
@@ -57,17 +81,41 @@ impl Environment {
     }
 
     /// Replaces each `${NAME}` in `text`. The error is the name of a variable that is not set.
-    pub(super) fn expand(&self, text: &str) -> Result<String, String> {
+    pub(crate) fn expand(&self, text: &str) -> Result<String, String> {
         let mut pieces = text.split("${");
         let mut expanded = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
-            match piece.split_once('}').filter(|(name, _)| is_name(name) && *name == name.to_uppercase()) {
+            match split_variable(piece) {
                 Some((name, rest)) => expanded.extend([self.get(name).ok_or(name)?, rest]),
                 None => expanded.extend(["${", piece]),
             }
         }
         Ok(expanded)
     }
+}
+
+/// The name in each `${NAME}` of `text`.
+pub(crate) fn variables_in(text: &str) -> impl Iterator<Item = &str> {
+    text.split("${").skip(1).filter_map(|piece| Some(split_variable(piece)?.0))
+}
+
+/// Splits what follows a `${` into a variable's name and the text after it.
+fn split_variable(piece: &str) -> Option<(&str, &str)> {
+    piece.split_once('}').filter(|(name, _)| is_name(name) && *name == name.to_uppercase())
+}
+
+/// Whether what follows a line's `=` has a `#` beside a space, outside quotes.
+fn seems_commented(written: &str) -> bool {
+    let value = written.trim_start();
+    let is_spaced = |text: &str, at: usize| {
+        text[..at].ends_with(char::is_whitespace) || text[at + 1..].starts_with(char::is_whitespace)
+    };
+    // In `"ON" # or "1"` the line ends with a quote, but not with the one that closes the value.
+    let outside = match value.chars().next() {
+        Some(quote @ ('"' | '\'')) => value[1..].split_once(quote).map_or("", |(_, rest)| rest),
+        _ => written,
+    };
+    outside.match_indices('#').any(|(at, _)| is_spaced(outside, at))
 }
 
 fn is_name(text: &str) -> bool {
@@ -87,16 +135,17 @@ fn parse(file: &Path, text: &str) -> Result<BTreeMap<String, Variable>, ConfigEr
         let fault =
             |cause: &str, cure: &str| ConfigError::new(format!("{}:{number}", file.display()), cause, cure);
         let (name, value) = (line.strip_prefix("export ").unwrap_or(line).split_once('='))
-            .map(|(name, value)| (name.trim(), value.trim()))
+            .map(|(name, value)| (name.trim(), value))
             .filter(|(name, _)| is_name(name))
             .ok_or_else(|| fault("this line sets nothing", "write NAME=value, or start the line with #"))?;
-        let value = unquote(value).ok_or_else(|| {
+        let is_doubtful = seems_commented(value);
+        let value = unquote(value.trim()).ok_or_else(|| {
             fault(
                 &format!("the value of {name} opens a quote that does not close at the end of the line"),
                 "use a pair of straight quotes, and put any comment on a line of its own",
             )
         })?;
-        let variable = Variable { value: value.to_owned(), line: Some(number) };
+        let variable = Variable { value: value.to_owned(), line: Some(number), is_doubtful };
         if let Some(Variable { line: Some(first), .. }) = variables.insert(name.to_owned(), variable) {
             return Err(fault(
                 &format!("{name} is already set on line {first}"),

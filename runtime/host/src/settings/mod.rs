@@ -19,6 +19,7 @@ use jiff::tz::TimeZone;
 use serde::de::DeserializeOwned;
 
 pub use self::environment::Environment;
+pub(crate) use self::environment::variables_in;
 pub use self::error::ConfigError;
 pub(crate) use self::error::likely_meant;
 pub(crate) use self::json::{JsonFile, is_comment};

@@ -121,3 +121,18 @@ fn an_empty_allowlist_variable_denies_what_the_config_file_allows() {
     let settings = load(&[("SKILLSCRIPT_SHELL_ALLOWLIST", "")], "", r#"{"shellAllowlist": ["rm"]}"#).unwrap();
     assert!(settings.policy.shell_allowlist.is_empty());
 }
+
+#[test]
+fn s10_a_comment_after_a_value_is_found_and_a_real_hash_is_left() {
+    let check = |line: &str| load(&[], &format!("\n{line}"), "{}").unwrap().environment.check_no_comments();
+    for line in ["A=OFF # or 0", "A=OFF\t#or 0", "A=OFF# or 0", "A= # unset", "A=\"OFF\" # or \"0\""] {
+        assert!(check(line).unwrap_err().place.ends_with(".env:2: A"), "{line}");
+    }
+    for line in ["A=\"OFF # or 0\"", "A='a # b'", "A=pass#word", "A=#ff0000", "A=plant/#"] {
+        assert_eq!(check(line), Ok(()), "{line}");
+    }
+    let overridden = load(&[("A", "a # b")], "A=OFF # or 0\nB=1 # one", "{}").unwrap().environment;
+    assert!(
+        overridden.check_no_comments_in("${A}").is_ok() && overridden.check_no_comments_in("${B}").is_err()
+    );
+}

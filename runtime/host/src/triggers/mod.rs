@@ -1,43 +1,49 @@
 //! Triggers, declared in approved skills or registered, and the tasks that keep them current and fire cron.
 
 pub(crate) mod cron;
+mod firing;
 mod readable;
+mod scanner;
+mod survey;
 mod table;
 mod timetable;
 pub(crate) mod watcher;
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use skillrt_contracts::status::{SkillStatus, line_value};
-use skillrt_contracts::store::{StoreError, StoredSkill};
+use skillrt_contracts::store::StoreError;
 use skillrt_lang::Cron;
 use tokio::sync::watch;
 
+use self::scanner::Scanner;
+pub(crate) use self::survey::Survey;
 pub use self::table::Trigger;
 pub(crate) use self::table::{CRON, EVENT};
 use self::table::{Sources, Table};
-use crate::catalog::Catalog;
 use crate::clock::now_ms;
 use crate::faults::Faults;
-use crate::lock;
+use crate::{Setup, lock};
 
 /// Every trigger of a home.
 ///
 /// Nothing here asks who may change a trigger. The methods that change one wait for the disk; firing never does.
 pub struct Triggers {
-    file: PathBuf,
-    catalog: Arc<Catalog>,
+    survey: Survey,
     faults: Faults,
     /// Read when first needed, and locked for the whole of a change.
     sources: Mutex<Option<Sources>>,
+    /// Locked only while `sources` is.
+    scanner: Mutex<Scanner>,
     table: watch::Sender<Arc<Table>>,
+    /// For each skill, the line in which its fires wait for a save to end (S12).
+    turns: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
 }
 
 impl Triggers {
-    pub(crate) fn new(file: PathBuf, catalog: Arc<Catalog>, faults: Faults) -> Self {
-        Self { file, catalog, faults, sources: Mutex::default(), table: watch::Sender::default() }
+    pub(crate) fn new(setup: &Setup, faults: Faults) -> Self {
+        let (sources, scanner, table, turns) = Default::default();
+        Self { survey: Survey::of(setup), faults, sources, scanner, table, turns }
     }
 
     /// Every trigger in force, enabled or not.
@@ -53,7 +59,8 @@ impl Triggers {
         .collect()
     }
 
-    /// Adds a trigger that outlasts a restart. An event that another trigger has passes to this one.
+    /// Adds a trigger that outlasts a restart. An event that another trigger has passes to this one, unless
+    /// either skill can move the machine.
     pub fn register(
         &self,
         skill_name: &str,
@@ -62,6 +69,14 @@ impl Triggers {
         expires_at: Option<u64>,
     ) -> Result<Trigger, StoreError> {
         check(source, name).map_err(StoreError::Refused)?;
+        if expires_at.is_some_and(|expiry| expiry <= now_seconds()) {
+            return Err(StoreError::Refused(
+                "`expires_at` has passed; give it in seconds of Unix time".into(),
+            ));
+        }
+        if let Err(missing @ StoreError::NoSuchSkill(_)) = self.survey.catalog.store().load(skill_name) {
+            return Err(missing);
+        }
         let trigger = Trigger {
             id: format!("trig-{:012x}", uuid::Uuid::new_v4().as_u64_pair().0 >> 16),
             declarative: false,
@@ -69,10 +84,14 @@ impl Triggers {
             ..Trigger::declared(skill_name, source, name, now_seconds())
         };
         self.change(|sources| {
-            let is_replaced =
-                |old: &Trigger| source == EVENT && old.source == EVENT && old.name == trigger.name;
-            sources.saved.retain(|old| old.declarative || !is_replaced(old));
             sources.saved.push(trigger.clone());
+            lock(&self.scanner).scan(&self.survey, sources)?;
+            check_no_clash(sources, &trigger)?;
+            let is_replaced = |old: &Trigger| {
+                source == EVENT && old.source == EVENT && old.name == trigger.name && old.id != trigger.id
+            };
+            sources.saved.retain(|old| old.declarative || !is_replaced(old));
+            Ok(())
         })?;
         Ok(self.described(&trigger))
     }
@@ -82,21 +101,23 @@ impl Triggers {
     pub fn unregister(&self, id: &str) -> Result<bool, StoreError> {
         self.change(|sources| {
             sources.saved.retain(|trigger| trigger.declarative || trigger.id != id);
-            sources.declared.values_mut().for_each(|(_, all)| all.retain(|trigger| trigger.id != id));
-            self.table().with_id(id).is_some()
+            sources.skills.values_mut().for_each(|skill| skill.triggers.retain(|trigger| trigger.id != id));
+            Ok(self.table().with_id(id).is_some())
         })
     }
 
     /// Switches a trigger on or off, across restarts, and returns it if there is one.
     pub fn set_enabled(&self, id: &str, enabled: bool) -> Result<Option<Trigger>, StoreError> {
         self.change(|sources| {
-            let trigger = Trigger { enabled, ..self.table().with_id(id)?.clone() };
+            let Some(trigger) = self.table().with_id(id).cloned() else { return Ok(None) };
+            let trigger = Trigger { enabled, ..trigger };
             match sources.saved.iter_mut().find(|saved| saved.id == id) {
                 Some(saved) => saved.enabled = enabled,
                 None => sources.saved.push(trigger.clone()),
             }
             sources.saved.retain(|saved| !(saved.declarative && saved.enabled));
-            Some(self.described(&trigger))
+            check_no_clash(sources, &trigger)?;
+            Ok(Some(self.described(&trigger)))
         })
     }
 
@@ -104,25 +125,20 @@ impl Triggers {
     pub fn forget_skill(&self, name: &str) -> Result<(), StoreError> {
         self.change(|sources| {
             sources.saved.retain(|trigger| trigger.skill_name != name);
-            sources.declared.remove(name);
+            sources.skills.remove(name);
+            Ok(())
         })
     }
 
     /// Reads again what the skills declare. A daemon also does this by itself when their files change.
     pub fn refresh(&self) {
-        let refreshed = self.change(|sources| {
-            let names = self.catalog.store().names()?;
-            self.catalog.forget_all_but(&names);
-            let mut known = std::mem::take(&mut sources.declared);
-            for skill in names.iter().filter_map(|name| self.catalog.store().load(name).ok()) {
-                let unchanged = known.remove(&skill.name).filter(|(hash, _)| *hash == skill.content_hash);
-                let declared =
-                    unchanged.unwrap_or_else(|| (skill.content_hash.clone(), self.declared_by(&skill)));
-                sources.declared.insert(skill.name, declared);
-            }
-            Ok(())
-        });
-        self.faults.set("skills", refreshed.flatten().err());
+        let refreshed = self.change(|sources| lock(&self.scanner).scan(&self.survey, sources));
+        self.faults.set("skills", refreshed.err());
+    }
+
+    /// What keeps triggers from firing, as of the last refresh.
+    pub(crate) fn faults(&self) -> Vec<String> {
+        self.table().faults()
     }
 
     /// The trigger that an event of this name fires.
@@ -144,41 +160,26 @@ impl Triggers {
     }
 
     fn vars_of(&self, skill: &str) -> Vec<String> {
-        self.catalog.get(skill).map(|skill| skill.vars().map(str::to_owned).collect()).unwrap_or_default()
+        self.survey
+            .catalog
+            .get(skill)
+            .map(|skill| skill.vars().map(str::to_owned).collect())
+            .unwrap_or_default()
     }
 
-    /// This also compiles the skill, so that its first fire does not have to.
-    fn declared_by(&self, skill: &StoredSkill) -> Vec<Trigger> {
-        let may_declare = skill.source.split(['\r', '\n']).any(|line| line_value(line, "Triggers").is_some());
-        if skill.status != SkillStatus::Approved || !may_declare {
-            return Vec::new();
-        }
-        let compiled = self.catalog.get(&skill.name);
-        if let Ok(Err(flaw)) = compiled.as_ref().map(|skill| skill.check_approved().and(skill.program())) {
-            tracing::warn!("the skill {} has triggers, and cannot run:\n{flaw}", skill.name);
-        }
-        let mut triggers: Vec<Trigger> = (compiled.iter().flat_map(|compiled| &compiled.header().triggers))
-            .map(|each| {
-                Trigger::declared(&skill.name, each.source.as_str(), &each.name.value, skill.updated_at)
-            })
-            .collect();
-        let mut seen = HashSet::new();
-        triggers.retain(|trigger| seen.insert(trigger.id.clone()));
-        triggers
-    }
-
-    /// Applies `edit` and saves what it changed. If that cannot be saved, nothing changes.
-    fn change<T>(&self, edit: impl FnOnce(&mut Sources) -> T) -> Result<T, StoreError> {
+    /// Applies `edit` and saves what it changed. If it fails, or that cannot be saved, nothing changes.
+    fn change<T>(&self, edit: impl FnOnce(&mut Sources) -> Result<T, StoreError>) -> Result<T, StoreError> {
         let mut guard = lock(&self.sources);
         let current = guard.get_or_insert_with(|| Sources { saved: self.load(), ..Sources::default() });
         let mut edited = current.clone();
-        let outcome = edit(&mut edited);
+        let outcome = edit(&mut edited)?;
         if edited.saved != current.saved {
             edited.saved.retain(|trigger| !trigger.has_expired(now_seconds()));
             let stored: Vec<_> = edited.saved.iter().map(Trigger::to_stored).collect();
-            skillrt_store::triggers::save(&self.file, &stored)?;
+            skillrt_store::triggers::save(&self.survey.trigger_file, &stored)?;
         }
-        let (before, after) = (self.table(), Table::of(&edited, now_seconds()));
+        let (before, mut after) = (self.table(), Table::of(&edited, now_seconds()));
+        after.is_saving = lock(&self.scanner).is_saving();
         let known: HashSet<_> = before.shadowed.iter().map(|(loser, winner)| (&loser.id, winner)).collect();
         for (loser, winner) in
             after.shadowed.iter().filter(|(loser, winner)| !known.contains(&(&loser.id, winner)))
@@ -195,13 +196,17 @@ impl Triggers {
     }
 
     fn load(&self) -> Vec<Trigger> {
-        let stored = skillrt_store::triggers::load(&self.file).unwrap_or_else(|error| {
+        let stored = skillrt_store::triggers::load(&self.survey.trigger_file).unwrap_or_else(|error| {
             self.faults.set("triggers", Some(error));
             Vec::new()
         });
         for trigger in &stored {
             if let Err(cause) = check(&trigger.source, &trigger.name) {
-                tracing::warn!("{}: the trigger {} never fires: {cause}", self.file.display(), trigger.id);
+                tracing::warn!(
+                    "{}: the trigger {} never fires: {cause}",
+                    self.survey.trigger_file.display(),
+                    trigger.id
+                );
             }
         }
         stored.into_iter().map(Trigger::from_stored).collect()
@@ -215,6 +220,13 @@ fn check(source: &str, name: &str) -> Result<(), String> {
         EVENT => Ok(()),
         other => Err(format!("{other:?} is not a source of triggers: use cron or event")),
     }
+}
+
+/// Refuses a trigger whose event another skill claims, if either can move the machine.
+fn check_no_clash(sources: &Sources, trigger: &Trigger) -> Result<(), StoreError> {
+    let table = Table::of(sources, now_seconds());
+    let clash = table.clashes.get(&trigger.name).filter(|_| trigger.enabled && trigger.source == EVENT);
+    clash.map_or(Ok(()), |clash| Err(StoreError::Refused(format!("with this trigger, {clash}"))))
 }
 
 fn is_live(trigger: &Trigger) -> bool {

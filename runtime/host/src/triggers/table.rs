@@ -1,10 +1,13 @@
 //! Which triggers exist. Pure: the files and the clock are the caller's business.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fmt;
 
 use serde::Serialize;
 use skillrt_store::content_hash;
 use skillrt_store::triggers::StoredTrigger;
+
+use super::survey::{Condition, Reading};
 
 pub(crate) const CRON: &str = "cron";
 pub(crate) const EVENT: &str = "event";
@@ -79,8 +82,41 @@ impl Trigger {
 pub(super) struct Sources {
     /// The trigger file: what was registered, and the declared triggers that were switched off.
     pub saved: Vec<Trigger>,
-    /// What each skill declares, with the content hash at which it was read.
-    pub declared: BTreeMap<String, (String, Vec<Trigger>)>,
+    /// Every stored skill, as it was when its last save had ended.
+    pub skills: BTreeMap<String, Reading>,
+}
+
+impl Sources {
+    pub(super) fn has_registered(&self, skill: &str) -> bool {
+        self.saved.iter().any(|trigger| !trigger.declarative && trigger.skill_name == skill)
+    }
+}
+
+/// An event that several approved skills claim, of which one can move the machine.
+pub(super) struct Clash {
+    event: String,
+    pub skills: Vec<String>,
+}
+
+impl fmt::Display for Clash {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let (event, skills) = (&self.event, self.skills.join(" and "));
+        write!(
+            formatter,
+            "the event {event} is claimed by {skills}, and one of them can move the machine; leave the event to one \
+             skill, by disabling the other or changing its trigger"
+        )
+    }
+}
+
+/// A reason why triggers that are meant to fire do not.
+pub(super) struct Problem {
+    /// The skill's file, or the event. It stays the same for as long as the problem lasts.
+    pub subject: String,
+    pub skill: String,
+    pub message: String,
+    /// When the skill last changed, in seconds of Unix time, or 0.
+    pub changed_at: u64,
 }
 
 /// The triggers in force.
@@ -89,31 +125,69 @@ pub(super) struct Table {
     triggers: Vec<Trigger>,
     by_id: HashMap<String, usize>,
     by_event: HashMap<String, usize>,
+    pub skills: BTreeMap<String, Reading>,
     /// Each trigger whose event another has, with the skill that has it.
     pub shadowed: Vec<(Trigger, String)>,
+    /// By the event's name.
+    pub clashes: BTreeMap<String, Clash>,
+    pub problems: Vec<Problem>,
+    /// Whether a skill is being saved, so that this table will soon be replaced.
+    pub is_saving: bool,
 }
 
 impl Table {
-    /// An event starts one skill. A registered trigger wins it from a declared one, and a later from an earlier.
     pub(super) fn of(sources: &Sources, now_seconds: u64) -> Self {
         let (switched_off, registered): (Vec<_>, Vec<_>) = sources
             .saved
             .iter()
             .filter(|saved| !saved.has_expired(now_seconds))
             .partition(|saved| saved.declarative);
-        let mut declared: Vec<Trigger> = sources.declared.values().flat_map(|(_, all)| all.clone()).collect();
+        let mut declared: Vec<Trigger> = sources.skills.values().flat_map(|it| it.triggers.clone()).collect();
         declared.sort_by_key(|trigger| trigger.registered_at);
         let switched_off: HashSet<_> = switched_off.iter().map(|off| &off.id).collect();
         for trigger in &mut declared {
             trigger.enabled = !switched_off.contains(&trigger.id);
         }
-        let mut table = Self::default();
-        declared.into_iter().chain(registered.into_iter().cloned()).for_each(|trigger| table.add(trigger));
+        let all: Vec<Trigger> = declared.into_iter().chain(registered.into_iter().cloned()).collect();
+        let mut table = Self { skills: sources.skills.clone(), ..Self::default() };
+        let guarded = table.judge_claims(&all);
+        for trigger in all {
+            let is_guarded = trigger.source == EVENT && guarded.contains(&trigger.name);
+            if is_guarded { table.add_guarded(trigger) } else { table.add(trigger) }
+        }
         table.by_id =
             table.triggers.iter().enumerate().map(|(index, trigger)| (trigger.id.clone(), index)).collect();
+        table.problems = table.find_problems();
         table
     }
 
+    /// Notes the clashes, and returns the events that a skill which can move the machine claims.
+    fn judge_claims(&mut self, all: &[Trigger]) -> HashSet<String> {
+        let mut claims = BTreeMap::<&String, BTreeSet<&String>>::new();
+        for trigger in all.iter().filter(|trigger| trigger.source == EVENT && self.is_claim(trigger)) {
+            claims.entry(&trigger.name).or_default().insert(&trigger.skill_name);
+        }
+        claims.retain(|_, skills| skills.iter().any(|skill| self.skills[*skill].can_move));
+        for (event, skills) in claims.iter().filter(|(_, skills)| skills.len() > 1) {
+            let (event, skills) = ((*event).clone(), skills.iter().copied().cloned().collect());
+            self.clashes.insert(event.clone(), Clash { event, skills });
+        }
+        claims.into_keys().cloned().collect()
+    }
+
+    fn is_claim(&self, trigger: &Trigger) -> bool {
+        trigger.enabled && self.skills.get(&trigger.skill_name).is_some_and(Reading::is_in_use)
+    }
+
+    /// A trigger that is switched off, or whose skill is not approved, takes no event from a machine's skill.
+    fn add_guarded(&mut self, trigger: Trigger) {
+        if self.is_claim(&trigger) {
+            self.by_event.insert(trigger.name.clone(), self.triggers.len());
+        }
+        self.triggers.push(trigger);
+    }
+
+    /// An event starts one skill. A registered trigger wins it from a declared one, and a later from an earlier.
     fn add(&mut self, trigger: Trigger) {
         let new = self.triggers.len();
         let index = if trigger.source == EVENT {
@@ -129,6 +203,32 @@ impl Table {
         if loser.skill_name != winner {
             self.shadowed.push((loser, winner));
         }
+    }
+
+    fn find_problems(&self) -> Vec<Problem> {
+        let problem = |subject, skill: &String, message| Problem {
+            subject,
+            skill: skill.clone(),
+            message,
+            changed_at: self.skills[skill].changed_at,
+        };
+        let broken = self.skills.iter().filter_map(|(name, reading)| {
+            let Condition::Broken(why) = &reading.condition else { return None };
+            let message = format!("the skill {name} cannot run, so no trigger of it fires: {why}");
+            Some(problem(format!("{name}.skill.md"), name, message))
+        });
+        let clashes =
+            self.clashes.values().map(|it| problem(it.event.clone(), &it.skills[0], it.to_string()));
+        broken.chain(clashes).collect()
+    }
+
+    pub(super) fn faults(&self) -> Vec<String> {
+        self.problems.iter().map(|problem| problem.message.clone()).collect()
+    }
+
+    /// The first clash that `skill` is part of.
+    pub(super) fn clash_with(&self, skill: &str) -> Option<String> {
+        self.clashes.values().find(|clash| clash.skills.iter().any(|it| it == skill)).map(Clash::to_string)
     }
 
     pub(super) fn all(&self) -> &[Trigger] {
@@ -150,9 +250,22 @@ mod tests {
 
     fn declaring(skills: &[(&str, u64)]) -> Sources {
         let entry = |(skill, at): &(&str, u64)| {
-            (skill.to_string(), (String::new(), vec![Trigger::declared(skill, EVENT, "Jam", *at)]))
+            let triggers = vec![Trigger::declared(skill, EVENT, "Jam", *at)];
+            (skill.to_string(), Reading { condition: Condition::Ready, triggers, ..Reading::default() })
         };
-        Sources { saved: Vec::new(), declared: skills.iter().map(entry).collect() }
+        Sources { saved: Vec::new(), skills: skills.iter().map(entry).collect() }
+    }
+
+    #[test]
+    fn s14_an_event_that_can_move_the_machine_passes_to_no_other_skill() {
+        let mut sources = declaring(&[("newer", 2), ("older", 1)]);
+        sources.skills.get_mut("older").unwrap().can_move = true;
+        assert!(Table::of(&sources, 0).clash_with("newer").unwrap().contains("newer and older"));
+
+        sources.saved.push(Trigger { enabled: false, ..Trigger::declared("newer", EVENT, "jam", 2) });
+        sources.saved.push(Trigger { declarative: false, ..Trigger::declared("deleted", EVENT, "jam", 3) });
+        let table = Table::of(&sources, 0);
+        assert_eq!((table.for_event("jam").unwrap().skill_name.as_str(), table.faults()), ("older", vec![]));
     }
 
     #[test]

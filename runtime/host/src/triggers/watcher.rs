@@ -1,22 +1,31 @@
-//! Notices that a skill has changed on disk, without polling.
+//! Keeps a daemon's triggers current as the skills change on disk, and reports those that have stopped working.
 
-use std::ffi::OsStr;
+use std::collections::BTreeSet;
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
-use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use rustix::fs::inotify::{self, CreateFlags};
+use skillrt_store::traces::FiresFilter;
 
 use super::readable::Readable;
-use crate::Host;
+use super::table::Problem;
+use crate::admission::fired;
+use crate::catalog::FolderWatch;
+use crate::{Host, supervisor};
 
-/// Watches the folder of skills, and its parent for the folder's being made or replaced.
+/// How often the skills are read again while a save is under way. At other times nothing is polled.
+const RECHECK: Duration = Duration::from_millis(100);
+/// The `source` in the trace that tells of a [`Problem`].
+const SOURCE: &str = "skills";
+const ERROR_CLASS: &str = "TriggerBroken";
+
+/// Watches the folder of skills.
 pub(crate) struct Watcher {
-    inotify: Readable,
-    folder: PathBuf,
-    parent_watch: Option<i32>,
+    inotify: Arc<Readable>,
+    watch: FolderWatch,
 }
 
 impl Watcher {
@@ -30,43 +39,62 @@ impl Watcher {
 
     /// Must be called inside the runtime that is to run it, and before the triggers are first read.
     pub(crate) fn new(inotify: OwnedFd, folder: PathBuf) -> io::Result<Self> {
-        let arrivals = WatchFlags::CREATE | WatchFlags::MOVED_TO;
-        let parent_watch =
-            folder.parent().and_then(|parent| inotify::add_watch(&inotify, parent, arrivals).ok());
-        let watcher = Self { inotify: Readable::new(inotify)?, folder, parent_watch };
-        watcher.watch_folder().map(|()| watcher)
+        let inotify = Arc::new(Readable::new(inotify)?);
+        Ok(Self { watch: FolderWatch::new(inotify.clone(), folder)?, inotify })
     }
 
-    /// Keeps the host's triggers current. Returns only if it no longer can.
+    /// Returns only if it can no longer follow the files.
     pub(crate) async fn follow(self, host: &Host) -> io::Result<()> {
-        loop {
-            if self.inotify.read_with(|| self.drain()).await? {
-                self.watch_folder()?;
-                host.blocking(|host| host.triggers().refresh()).await;
+        let saves = host.catalog().saves();
+        saves.follow(self.watch);
+        tokio::select! {
+            failed = self.inotify.read_with(|| saves.read_events()) => failed,
+            () = refresh_on_changes(host) => Ok(()),
+            () = report_problems(host) => Ok(()),
+        }
+    }
+}
+
+async fn refresh_on_changes(host: &Host) {
+    let mut tables = host.triggers().table.subscribe();
+    loop {
+        let is_saving = tables.borrow_and_update().is_saving;
+        tokio::select! {
+            () = host.catalog().saves().changed() => {}
+            () = tokio::time::sleep(RECHECK), if is_saving => {}
+            _ = tables.changed(), if !is_saving => continue,
+        }
+        host.blocking(|host| host.triggers().refresh()).await;
+    }
+}
+
+/// Logs, traces and alerts once when a problem appears, and not again until it has been mended.
+async fn report_problems(host: &Host) {
+    let (mut tables, mut reported) = (host.triggers().table.subscribe(), None::<BTreeSet<String>>);
+    loop {
+        let table = Arc::clone(&tables.borrow_and_update());
+        for problem in &table.problems {
+            if reported.as_ref().is_some_and(|reported| reported.contains(&problem.subject)) {
+                continue;
+            }
+            tracing::error!("{}", problem.message);
+            if reported.is_some() || !was_traced_before_start(host, problem).await {
+                let trigger = fired(SOURCE, problem.subject.clone(), None);
+                supervisor::report(host, &problem.skill, trigger, ERROR_CLASS, &problem.message);
             }
         }
-    }
-
-    fn watch_folder(&self) -> io::Result<()> {
-        let changes = WatchFlags::CLOSE_WRITE | WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
-        match inotify::add_watch(&self.inotify, &self.folder, changes) {
-            Ok(_) | Err(rustix::io::Errno::NOENT) => Ok(()),
-            Err(error) => Err(error.into()),
+        reported = Some(table.problems.iter().map(|problem| problem.subject.clone()).collect());
+        if tables.changed().await.is_err() {
+            return;
         }
     }
+}
 
-    /// Reads what has happened, and says whether any of it concerns the skills.
-    fn drain(&self) -> io::Result<bool> {
-        let mut buffer = [MaybeUninit::uninit(); 4096];
-        let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
-        let mut concerns_skills = false;
-        loop {
-            let event = events.next()?;
-            let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
-            concerns_skills |= Some(event.wd()) != self.parent_watch || name == self.folder.file_name();
-            if events.is_buffer_empty() {
-                return Ok(concerns_skills);
-            }
-        }
-    }
+/// Whether an earlier daemon has told of it, and the skill has neither run nor changed since.
+async fn was_traced_before_start(host: &Host, problem: &Problem) -> bool {
+    let latest = host.traces().fires(FiresFilter::latest(Some(&problem.skill), 1)).await;
+    latest.unwrap_or_default().iter().any(|trace| {
+        trace.fired_at_ms / 1000 >= problem.changed_at
+            && trace.errors.iter().any(|error| error.class == ERROR_CLASS && error.message == problem.message)
+    })
 }
