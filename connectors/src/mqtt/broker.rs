@@ -8,6 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::runtime::Handle;
+use url::Url;
 
 use super::session::{Hello, Session};
 
@@ -52,22 +54,25 @@ impl TryFrom<String> for BrokerUrl {
         }
         let malformed =
             || format!("{text:?} is not a broker's URL; write mqtt://HOST:PORT, or mqtts:// for TLS");
-        let (is_encrypted, address) = match text.split_once("://") {
-            Some(("mqtt" | "tcp", address)) => (false, address.trim_end_matches('/')),
-            Some(("mqtts" | "ssl", address)) => (true, address.trim_end_matches('/')),
+        let url = Url::parse(&text).map_err(|_| malformed())?;
+        let (is_encrypted, usual_port) = match url.scheme() {
+            "mqtt" | "tcp" => (false, 1883),
+            "mqtts" | "ssl" => (true, 8883),
             _ => return Err(malformed()),
         };
-        let (host, port) = match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
-            Some((host, port)) => (host, port.parse().ok().filter(|port| *port != 0).ok_or_else(malformed)?),
-            None => (address, if is_encrypted { 8883 } else { 1883 }),
-        };
-        let host = host.trim_matches(['[', ']']).to_owned();
-        if host.is_empty()
-            || !host.chars().all(|letter| letter.is_ascii_alphanumeric() || ".-_:".contains(letter))
-        {
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        let (port, rest) = (url.port().unwrap_or(usual_port), &url[url::Position::BeforePath..]);
+        if host.is_empty() || host.contains('%') || port == 0 || !rest.trim_matches('/').is_empty() {
             return Err(malformed());
         }
         Ok(Self { text, host, port, is_encrypted })
+    }
+}
+
+impl BrokerUrl {
+    /// `host:port`, which is the same however the URL was written.
+    pub fn address(&self) -> String {
+        format!("{}:{}", self.host.to_lowercase(), self.port)
     }
 }
 
@@ -144,6 +149,52 @@ impl BrokerSettings {
     }
 }
 
+/// Why a connection failed or ended, or a message was not sent. The text has the cause and the cure.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The broker hung up, and gave no reason. Connect again.
+    #[error("the broker closed the connection")]
+    Closed,
+    /// The network or the broker has failed. Connect again.
+    #[error("{0}")]
+    Failed(String),
+    /// The broker may speak only the other version of MQTT.
+    #[error("{0}")]
+    Version(String),
+    /// The same will happen again, until a setting or the broker is changed.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl Error {
+    /// Whether another attempt is useless.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Refused(_))
+    }
+
+    /// Whether the other version of MQTT is worth an attempt.
+    pub fn may_be_version(&self) -> bool {
+        matches!(self, Self::Version(_))
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
+        #[cfg(feature = "tls")]
+        if let Some(description) = super::tls::describe(&error) {
+            return Self::Refused(description);
+        }
+        match error.kind() {
+            ConnectionRefused => {
+                Self::Failed("nothing listens there; start the broker, or correct `url`".into())
+            }
+            UnexpectedEof | ConnectionReset | BrokenPipe => Self::Closed,
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
 /// A broker that can be connected to.
 #[derive(Clone)]
 pub struct Broker {
@@ -165,18 +216,36 @@ impl Broker {
 
     /// Makes one attempt to connect, and returns once the subscriptions stand. The error has the cause and the cure.
     pub async fn connect(&self, hello: &Hello) -> Result<Session, String> {
+        self.connect_for(&Handle::current(), hello).await.map_err(|error| error.to_string())
+    }
+
+    /// The same, for a session that `reader` will serve. The handshake stays on the caller's thread.
+    pub async fn connect_for(&self, reader: &Handle, hello: &Hello) -> Result<Session, Error> {
         let attempt = async {
-            let (stream, socket) = self.dial().await.map_err(|error| describe(&error))?;
+            let (stream, socket) = self.dial(reader).await?;
             Session::greet(stream, socket, &self.settings, hello).await
         };
-        let silent = |_| format!("no answer within {CONNECT_TIMEOUT:?}; check `url` and the network");
+        let silent =
+            |_| Error::Failed(format!("no answer within {CONNECT_TIMEOUT:?}; check `url` and the network"));
         let session = tokio::time::timeout(CONNECT_TIMEOUT, attempt).await.map_err(silent).flatten();
-        session.map_err(|cause| format!("cannot connect to {}: {cause}", self.url()))
+        session.map_err(|error| {
+            let text = format!("cannot connect to {}: {error}", self.url());
+            match error {
+                Error::Closed | Error::Failed(_) => Error::Failed(text),
+                Error::Version(_) => Error::Version(text),
+                Error::Refused(_) => Error::Refused(text),
+            }
+        })
     }
 
     /// Returns the stream, and a second descriptor for its socket.
-    async fn dial(&self) -> io::Result<(Box<dyn Stream>, std::os::fd::OwnedFd)> {
-        let stream = TcpStream::connect((self.url().host.as_str(), self.url().port)).await?;
+    async fn dial(&self, reader: &Handle) -> io::Result<(Box<dyn Stream>, std::os::fd::OwnedFd)> {
+        let stream = TcpStream::connect((self.url().host.as_str(), self.url().port)).await?.into_std()?;
+        // A socket is watched by the runtime in which it is made.
+        let stream = {
+            let _inside = reader.enter();
+            TcpStream::from_std(stream)?
+        };
         // A stop that follows a move must not wait for the move's acknowledgement (S4).
         stream.set_nodelay(true)?;
         // Closing, even by dying, discards what is unsent, so that no command is delivered afterwards (S3).
@@ -190,25 +259,6 @@ impl Broker {
     }
 }
 
-/// Says what an error on the connection means for the operator.
-pub(super) fn describe(error: &io::Error) -> String {
-    #[cfg(feature = "tls")]
-    if let Some(description) = super::tls::describe(error) {
-        return description;
-    }
-    match error.kind() {
-        io::ErrorKind::ConnectionRefused => {
-            "nothing listens there; start the broker, or correct `url`".to_owned()
-        }
-        io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => {
-            CLOSED.to_owned()
-        }
-        _ => error.to_string(),
-    }
-}
-
-pub(super) const CLOSED: &str = "the broker closed the connection";
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -221,7 +271,9 @@ mod tests {
         assert_eq!(parse("mqtt://plant.local/"), Ok(("plant.local".into(), 1883, false)));
         assert_eq!(parse("mqtts://[::1]"), Ok(("::1".into(), 8883, true)));
         assert_eq!(parse("mqtt://[::1]:99"), Ok(("::1".into(), 99, false)));
-        for bad in ["plant:1883", "ws://plant", "mqtt://", "mqtt://plant:x", "mqtt://plant/topic"] {
+        for bad in
+            ["plant:1883", "ws://plant", "mqtt://", "mqtt://plant:x", "mqtt://plant/topic", "mqtt://plant?a"]
+        {
             assert!(parse(bad).is_err(), "{bad}");
         }
         assert!(!parse("mqtt://me:hunter2@plant").unwrap_err().contains("hunter2"));

@@ -30,7 +30,7 @@ fn packets(protocol: Protocol, bytes: &[u8], chunk: usize) -> Vec<String> {
                     }
                     seen.push(format!("{packet:?}"));
                 }
-                Err(reason) => return [seen, vec![reason]].concat(),
+                Err(reason) => return [seen, vec![reason.to_string()]].concat(),
             }
         }
     }

@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use rumqttc::mqttbytes::{self as v4_base, v4};
 use rumqttc::v5::mqttbytes::{self as v5_base, v5};
 
-use super::broker::{BrokerSettings, Protocol};
+use super::broker::{BrokerSettings, Error, Protocol};
 use super::session::{Delivery, Hello, Message, Qos};
 
 pub(super) const PING: &[u8] = &[0xC0, 0];
@@ -29,8 +29,8 @@ pub(super) struct Terms {
 #[derive(Debug)]
 pub(super) enum Incoming {
     Welcome(Terms),
-    /// For each filter, whether it was granted.
-    Subscribed(Vec<bool>),
+    /// For each filter, the QoS at which it was granted.
+    Subscribed(Vec<Option<Qos>>),
     /// `payload` is its size instead, if that is over the limit.
     Publish {
         topic: String,
@@ -55,7 +55,7 @@ impl Codec {
     }
 
     /// Always a clean start, so that nothing sent to an absent client is delivered.
-    pub(super) fn connect(&self, settings: &BrokerSettings, hello: &Hello) -> Result<BytesMut, String> {
+    pub(super) fn connect(&self, settings: &BrokerSettings, hello: &Hello) -> Result<BytesMut, Error> {
         let (client_id, will) = (hello.client_id.clone(), hello.will.as_ref());
         let keep_alive = u16::try_from(hello.keep_alive.as_secs().max(1)).unwrap_or(u16::MAX);
         let login =
@@ -75,29 +75,24 @@ impl Codec {
         }
     }
 
-    pub(super) fn subscribe(&self, filters: &[(String, Qos)]) -> Result<BytesMut, String> {
+    pub(super) fn subscribe(&self, pkid: u16, filters: &[(String, Qos)]) -> Result<BytesMut, Error> {
         match self.protocol {
             Protocol::V311 => {
                 let filters =
                     filters.iter().map(|(path, qos)| v4::SubscribeFilter::new(path.clone(), qos.v4()));
-                encode_v4(v4::Packet::Subscribe(v4::Subscribe { pkid: 1, filters: filters.collect() }))
+                encode_v4(v4::Packet::Subscribe(v4::Subscribe { pkid, filters: filters.collect() }))
             }
             Protocol::V5 => {
                 let filters = filters.iter().map(|(path, qos)| v5::Filter::new(path, qos.v5())).collect();
-                encode_v5(v5::Packet::Subscribe(v5::Subscribe { pkid: 1, filters, properties: None }))
+                encode_v5(v5::Packet::Subscribe(v5::Subscribe { pkid, filters, properties: None }))
             }
         }
     }
 
     /// With an `id` it goes at QoS 1, and otherwise at QoS 0.
-    pub(super) fn publish(
-        &self,
-        message: &Message,
-        id: Option<u16>,
-        retain: bool,
-    ) -> Result<BytesMut, String> {
+    pub(super) fn publish(&self, message: &Message, id: Option<u16>) -> Result<BytesMut, Error> {
         let (qos, pkid) = id.map_or((Qos::AtMostOnce, 0), |id| (Qos::AtLeastOnce, id));
-        let (topic, payload) = (message.topic.clone(), message.payload.clone());
+        let Message { topic, payload, retain, .. } = message.clone();
         match self.protocol {
             Protocol::V311 => encode_v4(v4::Packet::Publish(v4::Publish {
                 dup: false,
@@ -125,7 +120,7 @@ impl Codec {
     }
 
     /// Takes one packet off the front of `input`, if it is all there. An error ends the connection.
-    pub(super) fn decode(&mut self, input: &mut BytesMut) -> Result<Option<Incoming>, String> {
+    pub(super) fn decode(&mut self, input: &mut BytesMut) -> Result<Option<Incoming>, Error> {
         self.skip(input);
         let Some((&first, rest)) = input.split_first() else { return Ok(None) };
         let Some((length, body)) = variable_integer(rest) else {
@@ -145,7 +140,7 @@ impl Codec {
                 self.skip(input);
                 Ok(Some(publish))
             }
-            DISCONNECT_TYPE => Err(farewell(body.first().copied().unwrap_or_default())),
+            DISCONNECT_TYPE => Err(Error::Failed(farewell(body.first().copied().unwrap_or_default()))),
             _ if self.protocol == Protocol::V5 => {
                 read_v5(&mut input.split_to(packet_length.min(input.len()))).map(Some)
             }
@@ -184,27 +179,33 @@ fn variable_integer(bytes: &[u8]) -> Option<(usize, &[u8])> {
     Some((value, &bytes[last + 1..]))
 }
 
-fn encode_v4(packet: v4::Packet) -> Result<BytesMut, String> {
+fn encode_v4(packet: v4::Packet) -> Result<BytesMut, Error> {
     let mut bytes = BytesMut::new();
-    packet.write(&mut bytes, usize::MAX).map(|_| bytes).map_err(|error| error.to_string())
+    packet.write(&mut bytes, usize::MAX).map(|_| bytes).map_err(|error| Error::Refused(error.to_string()))
 }
 
-fn encode_v5(packet: v5::Packet) -> Result<BytesMut, String> {
+fn encode_v5(packet: v5::Packet) -> Result<BytesMut, Error> {
     let mut bytes = BytesMut::new();
-    packet.write(&mut bytes, None).map(|_| bytes).map_err(|error| error.to_string())
+    packet.write(&mut bytes, None).map(|_| bytes).map_err(|error| Error::Refused(error.to_string()))
 }
 
-fn read_v4(packet: &mut BytesMut) -> Result<Incoming, String> {
+fn read_v4(packet: &mut BytesMut) -> Result<Incoming, Error> {
     use v4::ConnectReturnCode as Code;
     match v4::Packet::read(packet, usize::MAX).map_err(nonsense)? {
         v4::Packet::ConnAck(ack) => match ack.code {
             Code::Success => Ok(Incoming::Welcome(Terms::default())),
-            Code::BadUserNamePassword | Code::NotAuthorized => Err(NOT_AUTHORIZED.to_owned()),
-            Code::RefusedProtocolVersion => Err(WRONG_VERSION.to_owned()),
-            code => Err(format!("the broker refused the connection ({code:?})")),
+            Code::BadUserNamePassword | Code::NotAuthorized => Err(Error::Refused(NOT_AUTHORIZED.into())),
+            Code::RefusedProtocolVersion => Err(Error::Version(WRONG_VERSION.into())),
+            code => Err(Error::Failed(format!("the broker refused the connection ({code:?})"))),
         },
         v4::Packet::SubAck(ack) => Ok(Incoming::Subscribed(
-            ack.return_codes.iter().map(|code| matches!(code, v4::SubscribeReasonCode::Success(_))).collect(),
+            ack.return_codes
+                .iter()
+                .map(|code| match code {
+                    v4::SubscribeReasonCode::Success(qos) => Qos::try_from(*qos as u8).ok(),
+                    v4::SubscribeReasonCode::Failure => None,
+                })
+                .collect(),
         )),
         v4::Packet::PubAck(ack) => Ok(Incoming::Ack(ack.pkid, Delivery::Accepted)),
         v4::Packet::PingResp => Ok(Incoming::Pong),
@@ -212,21 +213,33 @@ fn read_v4(packet: &mut BytesMut) -> Result<Incoming, String> {
     }
 }
 
-fn read_v5(packet: &mut BytesMut) -> Result<Incoming, String> {
+fn read_v5(packet: &mut BytesMut) -> Result<Incoming, Error> {
     use v5::ConnectReturnCode as Code;
     // An older broker refuses version 5 in the words of its own version.
     if packet[..] == [0x20, 2, 0, 1] {
-        return Err(WRONG_VERSION.to_owned());
+        return Err(Error::Version(WRONG_VERSION.into()));
     }
     match v5::Packet::read(packet, None).map_err(nonsense)? {
         v5::Packet::ConnAck(ack) => match ack.code {
             Code::Success => Ok(Incoming::Welcome(ack.properties.map(Terms::from).unwrap_or_default())),
-            Code::BadUserNamePassword | Code::NotAuthorized => Err(NOT_AUTHORIZED.to_owned()),
-            Code::UnsupportedProtocolVersion => Err(WRONG_VERSION.to_owned()),
-            code => Err(format!("the broker refused the connection ({code:?})")),
+            Code::BadUserNamePassword | Code::NotAuthorized => Err(Error::Refused(NOT_AUTHORIZED.into())),
+            Code::RetainNotSupported => {
+                Err(Error::Refused(format!("{NO_RETAIN}, which the will needs; {RETAIN_CURE}")))
+            }
+            Code::QoSNotSupported => {
+                Err(Error::Refused(format!("the broker has no QoS 1, which the will needs; {QOS_CURE}")))
+            }
+            Code::UnsupportedProtocolVersion => Err(Error::Version(WRONG_VERSION.into())),
+            code => Err(Error::Failed(format!("the broker refused the connection ({code:?})"))),
         },
         v5::Packet::SubAck(ack) => Ok(Incoming::Subscribed(
-            ack.return_codes.iter().map(|code| matches!(code, v5::SubscribeReasonCode::Success(_))).collect(),
+            ack.return_codes
+                .iter()
+                .map(|code| match code {
+                    v5::SubscribeReasonCode::Success(qos) => Qos::try_from(*qos as u8).ok(),
+                    _ => None,
+                })
+                .collect(),
         )),
         v5::Packet::PubAck(ack) => Ok(Incoming::Ack(ack.pkid, ack.reason.into())),
         v5::Packet::PingResp(_) => Ok(Incoming::Pong),
@@ -234,13 +247,18 @@ fn read_v5(packet: &mut BytesMut) -> Result<Incoming, String> {
     }
 }
 
+pub(super) const NO_RETAIN: &str = "the broker keeps no retained messages";
+pub(super) const RETAIN_CURE: &str = "turn retain on in the broker";
+pub(super) const QOS_CURE: &str = "allow QoS 1 in the broker, or for a connector set `qos` to 0";
 const NOT_AUTHORIZED: &str =
     "the broker refused the login; check `username` and `password`, and that its ACL allows this client";
 const WRONG_VERSION: &str =
     "the broker does not speak this version of MQTT; set `protocol` to 5 or \"3.1.1\"";
 
-fn nonsense(cause: impl std::fmt::Display) -> String {
-    format!("the answer is not MQTT ({cause}); check the port in `url`, and whether it needs mqtts://")
+fn nonsense(cause: impl std::fmt::Display) -> Error {
+    Error::Failed(format!(
+        "the answer is not MQTT ({cause}); check the port in `url`, and whether it needs mqtts://"
+    ))
 }
 
 fn farewell(code: u8) -> String {
@@ -306,8 +324,8 @@ mod tests {
         ) {
             let mut codec = Codec::new(protocol, 1000);
             let expires_in = Some(Duration::from_secs(1));
-            let first = codec.publish(&Message { expires_in, ..Message::new("big", vec![0x30; size]) }, Some(7), true);
-            let second = codec.publish(&Message::new("next", "x"), None, false);
+            let first = codec.publish(&Message { expires_in, ..Message::new("big", vec![0x30; size]) }, Some(7));
+            let second = codec.publish(&Message::new("next", "x"), None);
             let (mut input, mut seen) = (BytesMut::new(), Vec::new());
             for bytes in [first.unwrap(), second.unwrap()].concat().chunks(chunk) {
                 input.extend_from_slice(bytes);

@@ -15,12 +15,14 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Sleep};
 use tokio_util::io::{poll_read_buf, poll_write_buf};
 
-use super::broker::{self, BrokerSettings, Stream};
-use super::packets::{self, Codec, Incoming, Terms};
+use super::broker::{BrokerSettings, Error, Protocol, Stream};
+use super::packets::{self, Codec, Incoming, NO_RETAIN, QOS_CURE, RETAIN_CURE, Terms};
 use super::topic::check_topic;
 
 /// How many publishes may await the broker's acknowledgement before [`Session::has_room`] says to wait.
 const WINDOW: u16 = 16;
+/// The most that AWS IoT takes in one SUBSCRIBE.
+const MOST_FILTERS: usize = 8;
 const READ_SIZE: usize = 4096;
 /// How long a DISCONNECT is given to arrive.
 const FAREWELL: Duration = Duration::from_millis(500);
@@ -141,6 +143,10 @@ pub struct Session {
     /// Messages that came ahead of the subscriptions' acknowledgement.
     early: VecDeque<Event>,
     published: u64,
+    /// The packet id of the last SUBSCRIBE. These count down, and those of publishes up.
+    subscribed: u16,
+    /// Whether the broker has acknowledged any publish at QoS 1.
+    has_acknowledged: bool,
     /// The packet ids of the QoS 1 publishes that are unacknowledged.
     in_flight: Vec<(u16, PublishId)>,
     /// The unanswered pings. One follows each QoS 0 publish, and its answer is that publish's acknowledgement.
@@ -157,7 +163,7 @@ impl Session {
         socket: OwnedFd,
         settings: &BrokerSettings,
         hello: &Hello,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Error> {
         let codec = Codec::new(settings.protocol, hello.largest_payload);
         // The broker is told whole seconds, and hangs up on a client that pings less often than it said.
         let keep_alive = Duration::from_secs(hello.keep_alive.as_secs().clamp(1, u16::MAX.into()));
@@ -171,6 +177,8 @@ impl Session {
             bytes_read: 0,
             early: VecDeque::new(),
             published: 0,
+            subscribed: 0,
+            has_acknowledged: false,
             in_flight: Vec::new(),
             pings: VecDeque::new(),
             keep_alive,
@@ -179,33 +187,28 @@ impl Session {
         };
         match session.next_packet().await {
             Ok(Incoming::Welcome(terms)) => session.terms = terms,
-            Ok(_) => return Err("the broker did not begin with CONNACK".to_owned()),
-            Err(cause) if cause == broker::CLOSED => {
-                return Err(format!(
-                    "{cause} at once; check whether it needs mqtts:// or a client certificate"
-                ));
-            }
+            Ok(_) => return Err(Error::Failed("the broker did not begin with CONNACK".into())),
+            Err(Error::Closed) => return Err(hang_up(settings.protocol, hello.will.as_ref())),
             Err(cause) => return Err(cause),
         }
-        session.keep_alive = session.terms.keep_alive.map_or(keep_alive, |theirs| theirs.min(keep_alive));
+        session.keep_alive = keep_alive.min(*session.terms.keep_alive.get_or_insert(keep_alive));
         session.ping_timer.as_mut().reset(Instant::now() + session.keep_alive);
-        session.subscribe(&hello.subscriptions).await?;
+        for filters in hello.subscriptions.chunks(MOST_FILTERS) {
+            session.subscribe(filters).await?;
+        }
         Ok(session)
     }
 
-    async fn subscribe(&mut self, filters: &[(String, Qos)]) -> Result<(), String> {
+    async fn subscribe(&mut self, filters: &[(String, Qos)]) -> Result<(), Error> {
         /// A broker may send every retained message first, such as the status of each robot of a fleet.
         const MOST_EARLY: usize = 65_536;
         const MOST_EARLY_BYTES: u64 = 64 << 20;
-        if filters.is_empty() {
-            return Ok(());
-        }
-        self.output.unsplit(self.codec.subscribe(filters)?);
+        self.request(filters)?;
         let granted = loop {
             match self.next_packet().await? {
                 Incoming::Subscribed(granted) => break granted,
                 _ if self.early.len() == MOST_EARLY || self.bytes_read > MOST_EARLY_BYTES => {
-                    return Err("the broker left a subscription unanswered".into());
+                    return Err(Error::Failed("the broker left a subscription unanswered".into()));
                 }
                 packet => {
                     let event = self.event_of(packet);
@@ -213,12 +216,27 @@ impl Session {
                 }
             }
         };
-        match filters.iter().zip(granted).find(|(_, is_granted)| !is_granted) {
-            Some(((filter, _), _)) => {
-                Err(format!("the broker refused a subscription to {filter}; check its ACL"))
-            }
-            None => Ok(()),
+        for ((filter, asked), granted) in filters.iter().zip(granted) {
+            let refused =
+                || Error::Refused(format!("the broker refused a subscription to {filter}; check its ACL"));
+            self.terms.forbids_qos_1 |= granted.ok_or_else(refused)? != *asked;
         }
+        Ok(())
+    }
+
+    /// Subscribes, ahead of whatever is published next, to a filter that the broker may refuse in silence.
+    pub fn try_subscribe(&mut self, filter: String, qos: Qos) {
+        _ = self.request(&[(filter, qos)]);
+    }
+
+    fn request(&mut self, filters: &[(String, Qos)]) -> Result<(), Error> {
+        self.subscribed = self.subscribed.wrapping_sub(1).max(1);
+        self.codec.subscribe(self.subscribed, filters).map(|packet| self.output.unsplit(packet))
+    }
+
+    /// How long the broker waits for a silent client before it publishes the will. It may have chosen this itself.
+    pub fn will_delay(&self) -> Duration {
+        self.terms.keep_alive.unwrap_or(self.keep_alive) * 3 / 2
     }
 
     /// Whether few enough publishes are unacknowledged. Wait for this before any but an urgent one.
@@ -231,14 +249,21 @@ impl Session {
     ///
     /// If the broker would take no more at QoS 1, it goes at QoS 0 rather than late.
     pub fn publish(&mut self, message: &Message) -> Result<PublishId, String> {
-        check_topic(&message.topic)?;
+        self.send(message).map_err(|error| error.to_string())
+    }
+
+    fn send(&mut self, message: &Message) -> Result<PublishId, Error> {
+        check_topic(&message.topic).map_err(Error::Refused)?;
+        if message.retain && self.terms.forbids_retain {
+            return Err(Error::Refused(format!("{NO_RETAIN}; {RETAIN_CURE}")));
+        }
         let is_full = self.in_flight.len() >= self.terms.most_in_flight.unwrap_or(u16::MAX).into();
         let wants_ack = message.qos == Qos::AtLeastOnce && !is_full && !self.terms.forbids_qos_1;
         let is_free = |id: &u16| self.in_flight.iter().all(|(taken, _)| taken != id);
         let packet_id = (1..=u16::MAX).find(is_free).filter(|_| wants_ack);
-        let packet = self.codec.publish(message, packet_id, message.retain && !self.terms.forbids_retain)?;
+        let packet = self.codec.publish(message, packet_id)?;
         if let Some(largest) = self.terms.largest_packet.filter(|largest| packet.len() > *largest as usize) {
-            return Err(format!("the message is over the broker's limit of {largest} bytes"));
+            return Err(Error::Refused(format!("the message is over the broker's limit of {largest} bytes")));
         }
         self.published += 1;
         let id = PublishId(self.published);
@@ -267,7 +292,14 @@ impl Session {
             return Ok(event);
         }
         loop {
-            let packet = self.next_packet().await?;
+            let packet = self.next_packet().await.map_err(|error| match error {
+                // MQTT 3.1.1 has no other way to refuse a message.
+                Error::Closed if !self.has_acknowledged && !self.in_flight.is_empty() => Error::Failed(format!(
+                    "{error} at the first message; check its ACL, and that it has retain and QoS 1: {QOS_CURE}"
+                )),
+                error => error,
+            });
+            let packet = packet.map_err(|error| error.to_string())?;
             if let Some(event) = self.event_of(packet) {
                 return Ok(event);
             }
@@ -294,6 +326,7 @@ impl Session {
                 Some(Event::Message(Received { topic, payload, retained, position }))
             }
             Incoming::Ack(packet_id, delivery) => {
+                self.has_acknowledged = true;
                 let index = self.in_flight.iter().position(|(id, _)| *id == packet_id)?;
                 Some(Event::Acknowledged(self.in_flight.remove(index).1, delivery))
             }
@@ -307,13 +340,13 @@ impl Session {
         self.pings.push_back(after);
     }
 
-    async fn next_packet(&mut self) -> Result<Incoming, String> {
+    async fn next_packet(&mut self) -> Result<Incoming, Error> {
         // A flood of messages must not keep other links on this thread waiting.
         tokio::task::consume_budget().await;
         std::future::poll_fn(|context| self.poll_packet(context)).await
     }
 
-    fn poll_packet(&mut self, context: &mut Context<'_>) -> Poll<Result<Incoming, String>> {
+    fn poll_packet(&mut self, context: &mut Context<'_>) -> Poll<Result<Incoming, Error>> {
         /// A broker that sends and never reads would otherwise make acknowledgements pile up.
         const MOST_UNSENT: usize = 64 << 20;
         loop {
@@ -328,19 +361,21 @@ impl Session {
             _ = written?;
             ready!(self.ping_timer.as_mut().poll(context));
             if std::mem::replace(&mut self.is_silent, true) {
-                return Poll::Ready(Err(format!("the broker has been silent for {:?}", self.keep_alive)));
+                return Poll::Ready(Err(Error::Failed(format!(
+                    "the broker has been silent for {:?}",
+                    self.keep_alive
+                ))));
             }
             self.ping(None);
             self.ping_timer.as_mut().reset(Instant::now() + self.keep_alive);
         }
     }
 
-    fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<Result<(), String>> {
+    fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
         self.input.reserve(READ_SIZE);
-        let count = ready!(poll_read_buf(Pin::new(&mut self.stream), context, &mut self.input));
-        let count = count.map_err(|error| broker::describe(&error))?;
+        let count = ready!(poll_read_buf(Pin::new(&mut self.stream), context, &mut self.input))?;
         if count == 0 {
-            return Poll::Ready(Err(broker::CLOSED.to_owned()));
+            return Poll::Ready(Err(Error::Closed));
         }
         self.bytes_read += count as u64;
         self.is_silent = false;
@@ -349,13 +384,26 @@ impl Session {
         Poll::Ready(Ok(()))
     }
 
-    fn poll_write(&mut self, context: &mut Context<'_>) -> Poll<Result<(), String>> {
+    fn poll_write(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
         while !self.output.is_empty() {
-            let written = ready!(poll_write_buf(Pin::new(&mut self.stream), context, &mut self.output));
-            written.map_err(|error| broker::describe(&error))?;
+            ready!(poll_write_buf(Pin::new(&mut self.stream), context, &mut self.output))?;
         }
-        Pin::new(&mut self.stream).poll_flush(context).map_err(|error| broker::describe(&error))
+        Pin::new(&mut self.stream).poll_flush(context).map_err(Error::from)
     }
+}
+
+/// A broker may refuse a CONNECT by hanging up, and then it does not say which part it refused.
+fn hang_up(protocol: Protocol, will: Option<&Message>) -> Error {
+    let cure = match (protocol, will) {
+        (Protocol::V5, _) => "if it has no MQTT 5, set `protocol` to \"3.1.1\", or else ",
+        (_, Some(Message { retain: true, .. })) => "check that it has retain and QoS 1 for the will, and ",
+        (_, Some(Message { qos: Qos::AtLeastOnce, .. })) => "if it has no QoS 1, set `qos` to 0, or else ",
+        _ => "",
+    };
+    Error::Version(format!(
+        "{} at once; {cure}check whether it needs mqtts:// or a client certificate",
+        Error::Closed
+    ))
 }
 
 #[cfg(test)]
@@ -365,36 +413,58 @@ mod tests {
     use tokio::net::{TcpListener, TcpStream};
 
     use super::*;
-    use crate::mqtt::Protocol;
 
     const CONNACK: &[u8] = &[0x20, 2, 0, 0];
     const SUBACK: &[u8] = &[0x90, 3, 0, 1, 0];
 
     /// Connects to a broker that says `early` between its CONNACK and its SUBACK, as the specification allows.
     async fn connect(keep_alive: Duration, early: &[u8]) -> (Session, TcpStream) {
+        connect_to(Protocol::V311, keep_alive, 1, &[CONNACK, early, SUBACK].concat()).await
+    }
+
+    async fn connect_to(
+        protocol: Protocol,
+        keep_alive: Duration,
+        filters: usize,
+        says: &[u8],
+    ) -> (Session, TcpStream) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("mqtt://{}", listener.local_addr().unwrap()).try_into().unwrap();
         let (username, password, ca_file, cert_file, key_file) = Default::default();
-        let settings = BrokerSettings {
-            url,
-            protocol: Protocol::V311,
-            username,
-            password,
-            ca_file,
-            cert_file,
-            key_file,
-        };
+        let settings = BrokerSettings { url, protocol, username, password, ca_file, cert_file, key_file };
         let (broker, subscriptions) =
-            (settings.load(Path::new("")).unwrap(), vec![("#".into(), Qos::AtMostOnce)]);
+            (settings.load(Path::new("")).unwrap(), vec![("#".into(), Qos::AtMostOnce); filters]);
         let hello =
             Hello { client_id: "test".into(), will: None, keep_alive, subscriptions, largest_payload: 100 };
         let far_end = async {
             let (mut socket, _) = listener.accept().await.unwrap();
-            socket.write_all(&[CONNACK, early, SUBACK].concat()).await.unwrap();
+            socket.write_all(says).await.unwrap();
             socket
         };
         let (session, far_end) = tokio::join!(broker.connect(&hello), far_end);
         (session.unwrap(), far_end)
+    }
+
+    #[tokio::test]
+    async fn a_subscribe_has_at_most_8_filters() {
+        let says = [CONNACK, SUBACK, SUBACK].concat();
+        let (_session, far_end) = connect_to(Protocol::V311, Duration::from_secs(60), 11, &says).await;
+        let (mut sent, mut counts) = (BytesMut::new(), Vec::new());
+        while counts.iter().sum::<usize>() < 11 {
+            match rumqttc::Packet::read(&mut sent, usize::MAX) {
+                Ok(rumqttc::Packet::Subscribe(subscribe)) => counts.push(subscribe.filters.len()),
+                Ok(_) => {}
+                Err(_) => drop(far_end.readable().await.and_then(|()| far_end.try_read_buf(&mut sent))),
+            }
+        }
+        assert_eq!(counts, [8, 3]);
+    }
+
+    #[tokio::test]
+    async fn a_keep_alive_that_the_broker_raises_delays_the_will() {
+        let raised_to_30_s = [0x20, 6, 0, 0, 3, 0x13, 0, 30];
+        let (session, _far_end) = connect_to(Protocol::V5, Duration::from_secs(2), 0, &raised_to_30_s).await;
+        assert_eq!((session.keep_alive.as_secs(), session.will_delay().as_secs()), (2, 45));
     }
 
     #[tokio::test]
