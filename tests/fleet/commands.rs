@@ -2,9 +2,13 @@
 
 use super::*;
 
-#[test]
-fn an_event_reaches_just_its_group_and_waits_for_each_outcome() {
-    let broker = Broker::start();
+on_both_brokers!(
+    an_event_reaches_just_its_group_and_waits_for_each_outcome,
+    cancel_and_estop_stop_the_motor_and_say_so,
+    waiting_ends_when_the_robot_is_lost_and_watch_tells_the_story,
+);
+
+fn an_event_reaches_just_its_group_and_waits_for_each_outcome(broker: Broker) {
     let [inside, outside] = [("r1", "aisle"), ("r2", "yard")]
         .map(|(id, group)| Robot::online(id, &broker, json!({ "groups": [group] })));
     operate(&broker, "event go").exited(64).says(&["--group all"]);
@@ -19,20 +23,18 @@ fn an_event_reaches_just_its_group_and_waits_for_each_outcome() {
     assert_eq!((inside.commands(), outside.commands()), (vec!["DRIVE 0.1".to_owned()], vec![]));
 }
 
-#[test]
-fn cancel_and_estop_stop_the_motor_and_say_so() {
-    let broker = Broker::start();
+fn cancel_and_estop_stop_the_motor_and_say_so(broker: Broker) {
     let robot = Robot::online("r1", &broker, json!({}));
     operate(&broker, "event cruise --robot r1 --id a").exited(0).says(&["accepted"]);
     robot.motor.wait_for(&["DRIVE"]);
-    operate(&broker, "cancel --id a").exited(0).says(&["cancelled"]);
+    operate(&broker, "cancel --id a").exited(0).says(&["cancelled", "base stopped"]);
     robot.motor.wait_for(&["DRIVE", "STOP"]);
     operate(&broker, "event cruise --robot r1").exited(0);
     robot.motor.wait_for(&["DRIVE", "DRIVE"]);
     // With no --url, the broker is the one in the settings.
     let all = operate_from(&robot.home, "estop --json").json();
     assert_eq!(all["robots"]["r1"]["reply"]["actuators"]["base"], "stopped");
-    robot.motor.assert_received(&["STOP", "DRIVE 1", "STOP", "DRIVE 1", "STOP"]);
+    assert_eq!(robot.motor.lines(), ["STOP", "DRIVE 1", "STOP", "DRIVE 1", "STOP"], "a repeat sends no stop");
     operate(&broker, "list").exited(0).says(&["online", "ENGAGED"]);
 }
 
@@ -44,12 +46,13 @@ fn s5_an_estop_that_a_motor_does_not_confirm_fails_loudly() {
     robot.motor.stall(true);
     std::thread::sleep(std::time::Duration::from_millis(100));
     operate(&broker, "estop").exited(1).says(&["MAY BE MOVING", "base faulted"]);
+    operate(&broker, "list").says(&["faulted", "r1: base has not confirmed its stop"]);
 }
 
 #[test]
 fn s5_an_estop_to_a_motor_that_answers_no_stop_is_sent_and_never_called_stopped() {
     let broker = Broker::start();
-    let mut robot = Robot::new("r1", &broker.url(), json!({}));
+    let mut robot = Robot::on("r1", &broker, json!({}));
     let mut entry = robot.motor.entry();
     entry["config"]["onAbort"] = json!({ "send": "STOP\n" });
     robot.home.write("connectors.json", json!({ "base": entry }).to_string());
@@ -68,25 +71,34 @@ fn each_command_names_the_robots_that_did_not_answer() {
     gone.terminate();
     frozen.daemon().signal(Signal::STOP);
     let deploy = format!("deploy {} --group all", file.display());
-    for args in ["list", "event go --group all", "cancel --all", "estop", &deploy] {
+    at_once(["list", "event go --group all", "cancel --all", "estop", "stop", "pause", &deploy], |args| {
         let output = operate(&broker, &format!("{args} --timeout 1s --json")).exited(69);
         assert_eq!(
             output.says(&["2 of 2 did not answer"]).json()["unanswered"],
             json!(["frozen", "gone"]),
             "{args}"
         );
-    }
+    });
     operate(&broker, "list --timeout 1s").says(&["silent", "offline"]);
     operate(&broker, "estop --robot typo --timeout 200ms").exited(69).says(&["never heard of it"]);
 }
 
-#[test]
-fn waiting_ends_when_the_robot_is_lost_and_watch_tells_the_story() {
-    let broker = Broker::start();
+fn waiting_ends_when_the_robot_is_lost_and_watch_tells_the_story(broker: Broker) {
     let (mut robot, desk, url) = (Robot::online("r1", &broker, json!({})), Home::new(), broker.url());
-    let mut watch = desk.spawn(&["fleet", "watch", "--url", &url, "--json"]);
+    let mut watch = desk.spawn(&["fleet", "watch", "--url", &url, "--protocol", broker.protocol, "--json"]);
     wait_until("the first status", || watch.stdout().contains("online"));
-    let mut waiting = desk.spawn(&["fleet", "event", "cruise", "--robot", "r1", "--wait", "--url", &url]);
+    let mut waiting = desk.spawn(&[
+        "fleet",
+        "event",
+        "cruise",
+        "--robot",
+        "r1",
+        "--wait",
+        "--url",
+        &url,
+        "--protocol",
+        broker.protocol,
+    ]);
     wait_until("the acceptance", || watch.stdout().contains("accepted"));
     robot.daemon = None;
     waiting.wait().exited(69).says(&["no outcome", "lost"]);

@@ -2,6 +2,8 @@
 
 use super::*;
 
+on_both_brokers!(s13_an_unsigned_altered_renamed_or_older_deploy_changes_nothing,);
+
 /// A desk with the operator's keys.
 struct Operator(Home);
 
@@ -14,7 +16,7 @@ impl Operator {
 
     /// A robot outside secured mode, which knows this operator's public key.
     fn robot(&self, broker: &Broker) -> Robot {
-        let mut robot = Robot::new("r1", &broker.url(), json!({}));
+        let mut robot = Robot::on("r1", broker, json!({}));
         let key = self.0.path().with_file_name(".config/skillscript/approval.pub");
         robot.home = robot.home.env("SKILLSCRIPT_APPROVAL_PUBLIC_KEY_FILE", key.to_str().unwrap());
         robot.start_online(broker);
@@ -32,10 +34,9 @@ impl Operator {
     }
 }
 
-#[test]
-fn s13_an_unsigned_altered_renamed_or_older_deploy_changes_nothing() {
+fn s13_an_unsigned_altered_renamed_or_older_deploy_changes_nothing(broker: Broker) {
     const EVIL: &str = "$ base.label text=\"evil\"";
-    let (broker, operator) = (Broker::start(), Operator::new());
+    let operator = Operator::new();
     let (robot, fleet) = (operator.robot(&broker), Dispatcher::on(&broker));
     let deploy = |id: &str, name: &str, source: &str| {
         fleet.send(&robot.topic("deploy"), json!({ "id": id, "name": name, "source": source }));
@@ -59,6 +60,7 @@ fn s13_an_unsigned_altered_renamed_or_older_deploy_changes_nothing() {
         ("equal", "mark", operator.sign(Some(5), EVIL), "revision"),
         ("unnumbered", "mark", operator.sign(None, EVIL), "revision"),
         ("broken", "mark", operator.sign(Some(7), "nonsense("), "flawed"),
+        ("unwired", "mark", operator.sign(Some(8), "$ crane.lift"), "flawed"),
     ] {
         deploy(id, name, &source);
         assert_eq!(fleet.report(id, "rejected")["code"], code, "{id}");

@@ -2,6 +2,12 @@
 
 use super::*;
 
+on_both_brokers!(
+    s12_a_burst_of_events_runs_in_order_and_each_is_accepted_before_it_finishes,
+    s12_retained_expired_and_repeated_events_never_run_also_across_a_restart,
+    a_plant_topic_fires_its_event_with_the_keys_that_the_skill_declares,
+);
+
 #[test]
 fn an_event_is_accepted_and_then_reported_under_either_protocol() {
     for protocol in ["5", "3.1.1"] {
@@ -20,9 +26,7 @@ fn an_event_is_accepted_and_then_reported_under_either_protocol() {
     }
 }
 
-#[test]
-fn s12_a_burst_of_events_runs_in_order_and_each_is_accepted_before_it_finishes() {
-    let broker = Broker::start();
+fn s12_a_burst_of_events_runs_in_order_and_each_is_accepted_before_it_finishes(broker: Broker) {
     let (robot, fleet) = (Robot::online("r1", &broker, json!({})), Dispatcher::on(&broker));
     let ids: Vec<_> = (0..100).map(|number| format!("n{number}")).collect();
     for (id, topic) in ids.iter().zip([&robot.topic("event"), "skillrt/groups/all/event"].iter().cycle()) {
@@ -38,10 +42,8 @@ fn s12_a_burst_of_events_runs_in_order_and_each_is_accepted_before_it_finishes()
     }
 }
 
-#[test]
-fn s12_retained_expired_and_repeated_events_never_run_also_across_a_restart() {
-    let broker = Broker::start();
-    let (mut robot, fleet) = (Robot::new("r1", &broker.url(), json!({})), Dispatcher::on(&broker));
+fn s12_retained_expired_and_repeated_events_never_run_also_across_a_restart(broker: Broker) {
+    let (mut robot, fleet) = (Robot::on("r1", &broker, json!({})), Dispatcher::on(&broker));
     fleet.retain(&broker, &robot.topic("event"), r#"{"event_name": "cruise", "id": "kept"}"#);
     robot.start_online(&broker);
     assert_eq!(fleet.report("kept", "rejected")["code"], "retained");
@@ -87,7 +89,7 @@ fn s12_an_event_that_expires_while_it_waits_is_rejected_after_all() {
 #[test]
 fn bad_messages_get_a_reason_and_leave_the_connection_and_the_estop_working() {
     let broker = Broker::start();
-    let (mut robot, fleet) = (Robot::new("r1", &broker.url(), json!({})), Dispatcher::on(&broker));
+    let (mut robot, fleet) = (Robot::on("r1", &broker, json!({})), Dispatcher::on(&broker));
     let huge = json!({ "event_name": "go", "padding": "x".repeat(2 << 20) }).to_string();
     fleet.retain(&broker, "skillrt/groups/all/event", &huge);
     robot.start_online(&broker);
@@ -125,11 +127,9 @@ fn bad_messages_get_a_reason_and_leave_the_connection_and_the_estop_working() {
     assert_eq!(broker.log().matches("as skillrt-r1 ").count(), 1, "{}", broker.log());
 }
 
-#[test]
-fn a_plant_topic_fires_its_event_with_the_keys_that_the_skill_declares() {
-    let broker = Broker::start();
+fn a_plant_topic_fires_its_event_with_the_keys_that_the_skill_declares(broker: Broker) {
     let bound = json!([{ "topic": "plant/+/jam", "event": "say" }, { "topic": "plant/bell", "event": "go" }]);
-    let mut robot = Robot::new("r1", &broker.url(), json!({ "subscriptions": bound }));
+    let mut robot = Robot::on("r1", &broker, json!({ "subscriptions": bound }));
     let fleet = Dispatcher::on(&broker);
     fleet.retain(&broker, "plant/1/jam", r#"{"TEXT": "stale"}"#);
     robot.start_online(&broker);

@@ -5,6 +5,13 @@ use std::time::{Duration, Instant};
 use super::*;
 use crate::support::Relay;
 
+on_both_brokers!(
+    s12_after_a_restart_of_the_broker_online_means_subscribed,
+    on_broker_loss_cancel_ends_the_fleets_runs_and_no_others,
+    s9_a_killed_robot_is_lost_and_then_reports_the_run_that_was_interrupted,
+    a_robot_that_shuts_down_reports_its_last_run_and_is_offline,
+);
+
 #[test]
 fn every_report_arrives_after_a_30_s_outage_with_a_restart_of_the_robot_inside_it() {
     let mut broker = Broker::start();
@@ -42,9 +49,7 @@ fn every_report_arrives_after_a_30_s_outage_with_a_restart_of_the_robot_inside_i
     assert_eq!(fleet.reports().len(), 2, "what the broker has taken is not sent again");
 }
 
-#[test]
-fn s12_after_a_restart_of_the_broker_online_means_subscribed() {
-    let mut broker = Broker::start();
+fn s12_after_a_restart_of_the_broker_online_means_subscribed(mut broker: Broker) {
     let robot = Robot::online("r1", &broker, json!({}));
     for round in 0..3 {
         broker.restart();
@@ -81,7 +86,7 @@ fn s12_an_event_that_a_stalled_link_holds_up_never_runs() {
 const START_DELAY: Duration = Duration::from_secs(2);
 
 fn impatient_robot(broker: &Broker) -> Robot {
-    let mut robot = Robot::new("r1", &broker.url(), json!({ "pingMs": 60_000 }));
+    let mut robot = Robot::on("r1", broker, json!({ "pingMs": 60_000 }));
     robot.home = robot.home.env("SKILLSCRIPT_MAX_START_DELAY_MS", &START_DELAY.as_millis().to_string());
     robot.start_online(broker);
     robot
@@ -143,9 +148,7 @@ fn a_backlog_of_reports_arrives_once_even_if_the_disk_cannot_delete_them() {
     assert_eq!(fleet.reports(), (0..BACKLOG).map(Value::from).collect::<Vec<_>>());
 }
 
-#[test]
-fn on_broker_loss_cancel_ends_the_fleets_runs_and_no_others() {
-    let mut broker = Broker::start();
+fn on_broker_loss_cancel_ends_the_fleets_runs_and_no_others(mut broker: Broker) {
     let robot = Robot::online("r1", &broker, json!({ "onBrokerLoss": "cancel" }));
     robot.home.skill_of("idle", &[], &["$ clock.sleep ms=15000"]);
     let _local = robot.home.spawn(&["execute", "idle"]);
@@ -160,9 +163,7 @@ fn on_broker_loss_cancel_ends_the_fleets_runs_and_no_others() {
     robot.motor.assert_received(&["STOP", "DRIVE 1", "STOP"]);
 }
 
-#[test]
-fn s9_a_killed_robot_is_lost_and_then_reports_the_run_that_was_interrupted() {
-    let broker = Broker::start();
+fn s9_a_killed_robot_is_lost_and_then_reports_the_run_that_was_interrupted(broker: Broker) {
     let (mut robot, fleet) = (Robot::online("r1", &broker, json!({})), Dispatcher::on(&broker));
     let statuses = broker.watch(&robot.topic("status"));
     fleet.fire(&robot, "cruise", "a");
@@ -177,9 +178,7 @@ fn s9_a_killed_robot_is_lost_and_then_reports_the_run_that_was_interrupted() {
     assert_eq!(fleet.report("a", "rejected")["code"], "duplicate");
 }
 
-#[test]
-fn a_robot_that_shuts_down_reports_its_last_run_and_is_offline() {
-    let broker = Broker::start();
+fn a_robot_that_shuts_down_reports_its_last_run_and_is_offline(broker: Broker) {
     let (mut robot, fleet) = (Robot::online("r1", &broker, json!({})), Dispatcher::on(&broker));
     fleet.fire(&robot, "cruise", "a");
     robot.motor.wait_for(&["DRIVE"]);
@@ -193,7 +192,7 @@ fn a_report_that_is_too_large_for_the_broker_goes_cut_short_and_blocks_no_other(
     for protocol in ["5", "3.1.1"] {
         let broker = Broker::guarded(|_| "max_packet_size 4096".to_owned());
         let (mut robot, fleet) =
-            (Robot::new("r1", &broker.url(), json!({ "protocol": protocol })), Dispatcher::on(&broker));
+            (Robot::on("r1", &broker, json!({ "protocol": protocol })), Dispatcher::on(&broker));
         robot.home.skill_of(
             "talk",
             &["# Triggers: event: talk"],

@@ -1,11 +1,30 @@
 //! Daemons and the operator's commands, on a real broker. Motion is judged by what the motor received.
 
+/// Makes two tests of a function that takes a broker: one on Mosquitto, and one on NATS.
+macro_rules! on_both_brokers {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn mosquitto() {
+                super::$test(super::Broker::start());
+            }
+
+            #[test]
+            fn nats() {
+                super::$test(super::Broker::nats());
+            }
+        }
+    )*};
+}
+
 #[cfg(feature = "tls")]
 mod access;
+mod brokers;
 mod commands;
 mod deploys;
 mod events;
 mod losses;
+mod roll_calls;
 mod stops;
 
 use serde_json::{Value, json};
@@ -38,8 +57,15 @@ impl Robot {
         Self { id: id.to_owned(), home, motor, daemon: None }
     }
 
+    fn on(id: &str, broker: &Broker, mut more: Value) -> Self {
+        if broker.protocol != "5" {
+            more["protocol"] = broker.protocol.into();
+        }
+        Self::new(id, &broker.url(), more)
+    }
+
     fn online(id: &str, broker: &Broker, more: Value) -> Self {
-        let mut robot = Self::new(id, &broker.url(), more);
+        let mut robot = Self::on(id, broker, more);
         robot.start_online(broker);
         robot
     }
@@ -140,13 +166,18 @@ impl Dispatcher {
 /// Runs `skillrt fleet` from a home with no settings. The words of `args` are split at spaces.
 #[track_caller]
 fn operate(broker: &Broker, args: &str) -> Output {
-    operate_from(&Home::new(), &format!("{args} --url {}", broker.url()))
+    operate_from(&Home::new(), &format!("{args} --url {} --protocol {}", broker.url(), broker.protocol))
 }
 
 #[track_caller]
 fn operate_from(home: &Home, args: &str) -> Output {
-    let patience = if args.contains("--timeout") { "" } else { " --timeout 20s" };
-    home.run(&format!("fleet {args}{patience}").split(' ').collect::<Vec<_>>())
+    let timeout = if args.contains("--timeout") { "" } else { " --timeout 20s" };
+    home.run(&format!("fleet {args}{timeout}").split(' ').collect::<Vec<_>>())
+}
+
+/// A stop is repeated for some seconds, so several are tried side by side.
+fn at_once<T: Send>(cases: impl IntoIterator<Item = T>, check: impl Fn(T) + Sync) {
+    std::thread::scope(|scope| cases.into_iter().for_each(|case| drop(scope.spawn(|| check(case)))));
 }
 
 fn now_ms() -> u64 {

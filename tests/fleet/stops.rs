@@ -2,9 +2,12 @@
 
 use super::*;
 
-#[test]
-fn s8_a_retained_estop_engages_a_robot_that_connects_later_and_only_a_local_release_ends_it() {
-    let broker = Broker::start();
+on_both_brokers!(
+    s8_a_retained_estop_engages_a_robot_that_connects_later_and_only_a_local_release_ends_it,
+    a_cancel_finds_its_run_by_either_id_even_straight_after_the_event,
+);
+
+fn s8_a_retained_estop_engages_a_robot_that_connects_later_and_only_a_local_release_ends_it(broker: Broker) {
     let fleet = Dispatcher::on(&broker);
     operate(&broker, "estop --retain").exited(69);
     let mut robot = Robot::online("r1", &broker, json!({}));
@@ -43,9 +46,7 @@ fn s4_the_estop_passes_a_flood_of_events_and_a_disk_that_does_not_answer() {
     assert_eq!(robot.commands(), ["DRIVE 1"]);
 }
 
-#[test]
-fn a_cancel_finds_its_run_by_either_id_even_straight_after_the_event() {
-    let broker = Broker::start();
+fn a_cancel_finds_its_run_by_either_id_even_straight_after_the_event(broker: Broker) {
     let (robot, fleet) = (Robot::online("r1", &broker, json!({})), Dispatcher::on(&broker));
     fleet.fire(&robot, "cruise", "a");
     robot.motor.wait_for(&["DRIVE"]);

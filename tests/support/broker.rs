@@ -1,4 +1,4 @@
-//! A real Mosquitto on a free loopback port.
+//! A real Mosquitto or NATS on a free loopback port.
 
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
@@ -13,6 +13,9 @@ pub(crate) struct Broker {
     pub port: u16,
     /// The port of the listener that `Broker::guarded` describes.
     pub guarded_port: u16,
+    /// The best version of MQTT that it speaks.
+    pub protocol: &'static str,
+    command: [&'static str; 3],
     process: Option<Process>,
     folder: TempDir,
 }
@@ -36,12 +39,28 @@ impl Broker {
             settings(folder.path())
         );
         std::fs::write(folder.path().join("mosquitto.conf"), config).unwrap();
-        let mut broker = Self { port, guarded_port, process: None, folder };
+        let command = ["mosquitto", "-c", "mosquitto.conf"];
+        let mut broker = Self { port, guarded_port, protocol: "5", command, process: None, folder };
         broker.restart();
         broker
     }
 
-    /// Finds `mosquitto`, or one of its tools.
+    /// The MQTT listener of NATS, which lets anyone in, and hangs up on version 5.
+    pub(crate) fn nats() -> Self {
+        let (port, folder) = (free_port(), TempDir::new().unwrap());
+        let config = format!(
+            "server_name: test\nlisten: \"127.0.0.1:{}\"\nmax_payload: 8MB\n\
+             jetstream {{ store_dir: store }}\nmqtt {{ listen: \"127.0.0.1:{port}\" }}\n",
+            free_port()
+        );
+        std::fs::write(folder.path().join("nats.conf"), config).unwrap();
+        let command = ["nats-server", "-c", "nats.conf"];
+        let mut broker = Self { port, guarded_port: port, protocol: "3.1.1", command, process: None, folder };
+        broker.restart();
+        broker
+    }
+
+    /// Finds a broker, or one of its tools.
     pub(crate) fn program(name: &str) -> PathBuf {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let folders = std::env::split_paths(&path).chain(["/usr/sbin", "/usr/local/sbin"].map(PathBuf::from));
@@ -74,8 +93,9 @@ impl Broker {
     /// Kills the broker if it runs, and starts it on the same ports.
     pub(crate) fn restart(&mut self) {
         self.kill();
-        let mut command = Command::new(Self::program("mosquitto"));
-        let mut process = Process::spawn(command.args(["-c", "mosquitto.conf"]).current_dir(&self.folder));
+        let _ = std::fs::remove_dir_all(self.folder().join("store"));
+        let mut command = Command::new(Self::program(self.command[0]));
+        let mut process = Process::spawn(command.args(&self.command[1..]).current_dir(&self.folder));
         wait_until("the broker to listen", || {
             assert!(!process.has_exited(), "the broker exited");
             TcpStream::connect(("127.0.0.1", self.guarded_port)).is_ok()

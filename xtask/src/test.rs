@@ -8,18 +8,19 @@ use anyhow::{Context, Result};
 use crate::toolchain::{self, cargo, debian_program};
 
 /// Each Debian package, and the program of it that the tests look for on the PATH.
-const PROGRAMS: [(&str, &str); 8] = [
+const PROGRAMS: [(&str, &str); 9] = [
     ("python3", "usr/bin/python3"),
     ("openssl", "usr/bin/openssl"),
     ("mosquitto", "usr/sbin/mosquitto"),
     ("mosquitto", "usr/bin/mosquitto_passwd"),
     ("mosquitto-clients", "usr/bin/mosquitto_pub"),
     ("mosquitto-clients", "usr/bin/mosquitto_sub"),
+    ("nats-server", "usr/sbin/nats-server"),
     ("chromium", "usr/lib/chromium/chromium"),
     ("chromium-driver", "usr/bin/chromedriver"),
 ];
 
-/// Run every test, after obtaining Mosquitto, Chromium and whatever else they need
+/// Run every test, after obtaining Mosquitto, NATS, Chromium and whatever else they need
 #[derive(clap::Args, Default)]
 pub(crate) struct Args {
     /// Run only the tests whose names contain one of these

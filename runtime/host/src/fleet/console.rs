@@ -1,23 +1,27 @@
 //! The operator's connection to the broker.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Serialize;
-use skillrt_connectors::mqtt::{Broker, Delivery, Event, Hello, Message, Qos, Received, Session};
+use skillrt_connectors::mqtt::{Delivery, Event, Hello, Message, Protocol, Qos, Received, Session};
+use tokio::runtime::Handle;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::FleetSettings;
-use super::link::Backoff;
+use super::link::{Backoff, LONGEST_RETRY};
 use super::messages::{Answer, Report, RobotStatus};
-use super::topics::{Feed, Name, Order, Prefix, Target};
+use super::topics::{Feed, Name, Order, Target};
 
 /// A robot may be set to send more than the default.
 const LARGEST_MESSAGE: usize = 16 << 20;
+/// The pause between attempts to connect, while a stop waits.
+const URGENT_RETRY: Duration = Duration::from_millis(100);
 
 /// Sends orders, and hears every robot. Errors are words for the operator, with the cure.
 pub struct Console {
-    broker: Broker,
-    hello: Hello,
-    prefix: Prefix,
+    settings: FleetSettings,
+    home: PathBuf,
     session: Session,
     unacknowledged: usize,
 }
@@ -25,17 +29,21 @@ pub struct Console {
 /// What a [`Console`] hears.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Heard {
-    /// A robot's message.
+    /// A message that a robot has just sent, or its will.
     Robot(Name, News),
+    /// A status that the broker had kept. It may be of any age.
+    Retained(Name, RobotStatus),
     /// The broker has taken every order that was sent.
     Sent,
+    /// The broker has refused an order, in these words.
+    Refused(String),
 }
 
 /// A robot's message.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum News {
-    /// On `status`. The broker sends each robot's last as the console connects.
+    /// On `status`.
     Status(RobotStatus),
     /// On `runs`.
     Report(Report),
@@ -44,55 +52,133 @@ pub enum News {
 }
 
 impl Console {
+    /// MQTT does not mark the last retained message. All are taken to have come after this long without one.
+    pub const RETAINED_QUIET: Duration = Duration::from_millis(200);
+    /// How long a stop must be repeated, to reach a robot that has lost the broker: its longest pause, and as much
+    /// again to notice the loss and to connect.
+    pub const REPEAT_FOR: Duration = LONGEST_RETRY.saturating_mul(2);
+
     /// Connects and subscribes. The paths of certificates may be relative to `home`.
     pub async fn connect(settings: &FleetSettings, home: &Path) -> Result<Self, String> {
-        let (broker, prefix) = (settings.broker(home)?, settings.topic_prefix.clone());
-        let hello = Hello {
-            client_id: prefix.client_id(format!("console-{:08x}", fastrand::u32(..))),
-            will: None,
-            keep_alive: settings.ping(),
-            subscriptions: Feed::ALL.map(|feed| (prefix.feed("+", feed), Qos::AtMostOnce)).into(),
-            largest_payload: LARGEST_MESSAGE,
-        };
-        Ok(Self { session: broker.connect(&hello).await?, broker, hello, prefix, unacknowledged: 0 })
+        let hello = Hello { subscriptions: feeds(settings).collect(), ..hello(settings) };
+        let session = settings.broker(home)?.connect(&hello).await.map_err(|error| error.to_string())?;
+        Ok(Self { settings: settings.clone(), home: home.to_owned(), session, unacknowledged: 0 })
+    }
+
+    /// Connects for a stop. It tries again until `give_up`, in either version of MQTT, and waits for no subscription.
+    pub async fn connect_urgently(
+        settings: &FleetSettings,
+        home: &Path,
+        give_up: Instant,
+    ) -> Result<Self, String> {
+        let (mut tried, mut first_error) = (settings.clone(), None);
+        loop {
+            let error = match tried.broker(home)?.connect_for(&Handle::current(), &hello(&tried)).await {
+                Ok(mut session) => {
+                    feeds(&tried).for_each(|(filter, qos)| session.try_subscribe(filter, qos));
+                    return Ok(Self { settings: tried, home: home.to_owned(), session, unacknowledged: 0 });
+                }
+                Err(error) if error.is_refusal() => return Err(error.to_string()),
+                Err(error) => error,
+            };
+            tried.protocol = match settings.protocol {
+                protocol if !error.may_be_version() || protocol != tried.protocol => protocol,
+                Protocol::V5 => Protocol::V311,
+                Protocol::V311 => Protocol::V5,
+            };
+            let first_error = first_error.get_or_insert(error);
+            if Instant::now() >= give_up {
+                return Err(first_error.to_string());
+            }
+            sleep(URGENT_RETRY).await;
+        }
     }
 
     /// Connects again after a loss, for as long as that takes. No order is sent again.
     pub async fn reconnect(&mut self) {
         let mut backoff = Backoff::default();
         loop {
-            tokio::time::sleep(backoff.next()).await;
-            if let Ok(session) = self.broker.connect(&self.hello).await {
-                (self.session, self.unacknowledged) = (session, 0);
-                return;
+            sleep(backoff.next()).await;
+            if let Ok(console) = Self::connect(&self.settings, &self.home).await {
+                return *self = console;
             }
         }
     }
 
-    /// Publishes an order at once. The broker's refusal comes as an error from [`Console::next`].
-    pub fn send(&mut self, target: &Target, order: Order, payload: &str, retain: bool) -> Result<(), String> {
-        let message = Message::new(self.prefix.order(target, order), payload.to_owned());
-        self.session.publish(&Message { retain, ..message }).map(|_| self.unacknowledged += 1)
+    /// Publishes an order at once. The broker's answer comes from [`Console::next`].
+    pub fn send(&mut self, target: &Target, order: Order, payload: &str) -> Result<(), String> {
+        let message = Message::new(self.settings.topic_prefix.order(target, order), payload.to_owned());
+        self.session.publish(&message).map(|_| self.unacknowledged += 1).map_err(|error| error.to_string())
     }
 
-    /// Waits for what comes next. Cancel safe.
+    /// Asks for one robot's retained status by name, since some brokers send none to a wildcard.
+    pub fn ask_status(&mut self, robot: &Name) {
+        self.session.try_subscribe(self.settings.topic_prefix.feed(robot, Feed::Status), Qos::AtMostOnce);
+    }
+
+    /// Leaves an e-stop with the broker. An empty `payload` takes it away.
+    pub async fn retain_estop(&mut self, target: &Target, payload: &str) -> Result<(), String> {
+        self.retain(self.settings.topic_prefix.order(target, Order::Estop), payload).await
+    }
+
+    /// Takes a robot's retained status off the broker.
+    pub async fn clear_status(&mut self, robot: &Name) -> Result<(), String> {
+        self.retain(self.settings.topic_prefix.feed(robot, Feed::Status), "").await
+    }
+
+    async fn retain(&mut self, topic: String, payload: &str) -> Result<(), String> {
+        let message = Message { retain: true, ..Message::new(&topic, payload.to_owned()) };
+        let id = self.session.publish(&message).map_err(|error| error.to_string())?;
+        loop {
+            match self.next_event().await? {
+                Event::Acknowledged(acknowledged, Delivery::Refused(why)) if acknowledged == id => {
+                    return Err(refusal(&why));
+                }
+                Event::Acknowledged(acknowledged, _) if acknowledged == id => break,
+                _ => {}
+            }
+        }
+        if !payload.is_empty() {
+            return Ok(());
+        }
+        // Under MQTT 3.1.1, a broker also acknowledges what it refuses.
+        self.session.try_subscribe(topic.clone(), Qos::AtMostOnce);
+        let still_there = async {
+            loop {
+                match self.next_event().await? {
+                    Event::Message(kept)
+                        if kept.retained && kept.topic == topic && kept.payload.as_deref() != Ok(b"") =>
+                    {
+                        return Err(format!("the broker still keeps {topic}; check its ACL"));
+                    }
+                    _ => {}
+                }
+            }
+        };
+        timeout(Self::RETAINED_QUIET, still_there).await.unwrap_or(Ok(()))
+    }
+
+    /// Waits for what comes next. An error means that the connection is lost. Cancel safe.
     pub async fn next(&mut self) -> Result<Heard, String> {
         loop {
-            let event = self.session.next().await;
-            let heard = match event.map_err(|cause| format!("lost {}: {cause}", self.broker.url()))? {
+            let heard = match self.next_event().await? {
                 Event::Message(message) => self.read(&message),
-                Event::Acknowledged(_, Delivery::Refused(why)) => {
-                    return Err(format!("the broker refused the order: {why}"));
-                }
-                Event::Acknowledged(..) => {
+                Event::Acknowledged(_, delivery) => {
                     self.unacknowledged = self.unacknowledged.saturating_sub(1);
-                    (self.unacknowledged == 0).then_some(Heard::Sent)
+                    match delivery {
+                        Delivery::Refused(why) => Some(Heard::Refused(refusal(&why))),
+                        _ => (self.unacknowledged == 0).then_some(Heard::Sent),
+                    }
                 }
             };
             if let Some(heard) = heard {
                 return Ok(heard);
             }
         }
+    }
+
+    async fn next_event(&mut self) -> Result<Event, String> {
+        self.session.next().await.map_err(|cause| format!("lost {}: {cause}", self.settings.url))
     }
 
     /// Says goodbye to the broker.
@@ -102,14 +188,36 @@ impl Console {
 
     /// What cannot be read is passed over, so that one faulty robot does not hide the others.
     fn read(&self, message: &Received) -> Option<Heard> {
-        let (robot, feed) = self.prefix.parse_feed(&message.topic)?;
-        let payload = message.payload.as_ref().ok()?;
+        let (robot, feed) = self.settings.topic_prefix.parse_feed(&message.topic)?;
+        let payload = message.payload.as_ref().ok().filter(|payload| !payload.is_empty())?;
         let news = match feed {
-            Feed::Status => serde_json::from_slice(payload).map(News::Status),
+            Feed::Status if message.retained => {
+                // A robot whose status cannot be read is still a robot.
+                return Some(Heard::Retained(robot, serde_json::from_slice(payload).unwrap_or_default()));
+            }
             _ if message.retained => return None,
+            Feed::Status => serde_json::from_slice(payload).map(News::Status),
             Feed::Runs => serde_json::from_slice(payload).map(News::Report),
             Feed::Answers => serde_json::from_slice(payload).map(News::Answer),
         };
         Some(Heard::Robot(robot, news.ok()?))
     }
+}
+
+fn hello(settings: &FleetSettings) -> Hello {
+    Hello {
+        client_id: settings.topic_prefix.client_id(format!("console-{:08x}", fastrand::u32(..))),
+        will: None,
+        keep_alive: settings.ping(),
+        subscriptions: Vec::new(),
+        largest_payload: LARGEST_MESSAGE,
+    }
+}
+
+fn feeds(settings: &FleetSettings) -> impl Iterator<Item = (String, Qos)> {
+    Feed::ALL.into_iter().map(|feed| (settings.topic_prefix.feed("+", feed), Qos::AtMostOnce))
+}
+
+fn refusal(why: &str) -> String {
+    format!("the broker refused the order: {why}")
 }

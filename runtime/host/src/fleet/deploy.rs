@@ -5,12 +5,13 @@ use std::sync::Arc;
 use serde::Deserialize;
 use skillrt_connectors::mqtt::Received;
 use skillrt_contracts::store::{StoreError, StoredSkill};
+use skillrt_lang::Severity;
 use tokio::sync::watch;
 
 use super::Fleet;
 use super::inbox::{self, id_of, rejection};
 use super::messages::{Progress, Refusal, Report, SkillState};
-use crate::{Host, SkillRef, editing};
+use crate::{Host, SkillRef, authoring, editing};
 
 /// The payload on `deploy`.
 #[derive(Deserialize)]
@@ -43,6 +44,10 @@ fn install(host: &Host, Deploy { name, source }: &Deploy) -> Result<(), Refusal>
         return Err(Refusal::new("name", reason));
     }
     skill.program()?;
+    let findings = authoring::lint(host.setup(), source).findings;
+    if let Some(error) = findings.iter().find(|finding| finding.severity == Severity::Error) {
+        return Err(Refusal::new("flawed", format!("it cannot run on this robot: {}", error.message)));
+    }
     let revision = skill.header().revision.ok_or_else(|| {
         Refusal::new("revision", "it has no `# Revision:`; add one, approve it again and deploy that")
     })?;

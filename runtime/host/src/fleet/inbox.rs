@@ -39,10 +39,13 @@ pub(super) struct Letter {
 
 impl Letter {
     fn bytes(&self) -> usize {
-        LETTER_BYTES
-            + self.message.topic.len()
-            + self.message.payload.as_ref().map_or(0, |payload| payload.len())
+        bytes_of(&self.message)
     }
+}
+
+/// What a message counts as in a queue.
+pub(super) fn bytes_of(message: &Received) -> usize {
+    LETTER_BYTES + message.topic.len() + message.payload.as_ref().map_or(0, |payload| payload.len())
 }
 
 pub(super) struct Inbox {
@@ -174,6 +177,6 @@ pub(super) fn rejection(message: &Received, id: Option<String>, refusal: Refusal
 }
 
 /// A payload that was published from a file may begin with a byte-order mark.
-fn without_mark(payload: &[u8]) -> &[u8] {
+pub(super) fn without_mark(payload: &[u8]) -> &[u8] {
     payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(payload)
 }

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -16,7 +17,11 @@ use super::inbox::{self, Letter, Purpose, id_of, malformed, rejection};
 use super::messages::{Progress, Refusal, Report};
 use super::{Fleet, VIA, deploy};
 use crate::admission::fired;
+use crate::settings::TraceMode;
 use crate::{Accepted, Event, Host, Params, Rejection, triggers};
+
+/// How long the events behind a duplicate wait for the disk.
+const LOOKUP_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The payload on `event`.
 #[derive(Deserialize)]
@@ -67,8 +72,14 @@ async fn fire(
     let id = event.id.clone();
     match host.event_since(Event { via: Some(VIA.to_owned()), ..event }, letter.since).await {
         Ok(Accepted { run_id, duplicate: true, .. }) => {
-            let refusal =
-                Refusal::new(Refusal::DUPLICATE, format!("a duplicate: its id has run as {run_id}"));
+            let unrecorded = is_unrecorded(host, &run_id).await;
+            let reason = match unrecorded {
+                true => format!(
+                    "a duplicate of {run_id}, which left no record and may never have started; use a new id"
+                ),
+                false => format!("a duplicate: its id has run as {run_id}"),
+            };
+            let refusal = Refusal { unrecorded, ..Refusal::new(Refusal::DUPLICATE, reason) };
             Report { run_id: Some(run_id), ..rejection(message, id, refusal) }
         }
         Ok(Accepted { run_id, .. }) => {
@@ -81,6 +92,18 @@ async fn fire(
         Err(Rejection::BadId) => rejection(message, id_of(message), Rejection::BadId.into()),
         Err(refused) => rejection(message, id, refused.into()),
     }
+}
+
+/// An id stays used even if its run was dropped while it waited, or died with the daemon before it armed anything.
+async fn is_unrecorded(host: &Host, run_id: &str) -> bool {
+    if host.settings().trace_mode != TraceMode::On || host.runs().iter().any(|run| run.run_id == run_id) {
+        return false;
+    }
+    let trace = async {
+        host.traces().flush().await;
+        host.traces().get(run_id).await
+    };
+    matches!(tokio::time::timeout(LOOKUP_TIMEOUT, trace).await, Ok(Ok(None)))
 }
 
 fn unless_withdrawn(fleet: &Fleet, event: Event) -> Result<Event, Refusal> {

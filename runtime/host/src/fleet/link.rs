@@ -1,41 +1,54 @@
-//! The robot's connection to the broker. It runs on the links runtime, and waits for nothing but the network.
+//! The robot's link to the broker. It runs on the links runtime, and waits for nothing but the network.
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use skillrt_connectors::LinkState;
-use skillrt_connectors::mqtt::{Delivery, Event, Hello, Message, PublishId, Qos, Received, Session};
-use tokio::sync::oneshot;
-use tokio::time::MissedTickBehavior;
+use skillrt_connectors::mqtt::{Delivery, Hello, Message, Qos, Received, Session};
+use tokio::sync::{mpsc, oneshot};
 
 use super::Fleet;
+use super::clash::Clash;
 use super::inbox::{Letter, Purpose, id_of, rejection};
 use super::messages::{Answer, Presence, Refusal, RobotStatus, encode};
 use super::outgoing::Parcel;
+use super::pulse::Pulse;
 use super::settings::OnBrokerLoss;
-use super::stops::Cancel;
+use super::socket::{Incoming, Publish, Socket};
+use super::stops::{Cancel, Estop, Stops, estop_handler};
 use super::topics::{Feed, Order, Target};
 use crate::Host;
+use crate::status::ActuatorState;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LONGEST_RETRY: Duration = Duration::from_secs(2);
+pub(super) const LONGEST_RETRY: Duration = Duration::from_secs(2);
 /// A connection that ends sooner counts as a failed attempt, as when two robots share an id and oust each other.
 const STEADY: Duration = Duration::from_secs(5);
-const FAULT: &str = "fleet status";
 
 /// Connects, again and again, until the fleet is closed.
-pub(super) async fn keep_open(host: Host, fleet: Arc<Fleet>) {
-    let orders = fleet.order_topics();
-    let (hello, mut backoff) = (fleet.hello(&host, &orders), Backoff::default());
-    while let Some(connected) = fleet.closing.run_until_cancelled(fleet.broker.connect(&hello)).await {
+pub(super) async fn keep_open(host: Host, fleet: Arc<Fleet>, estops: mpsc::Sender<Estop>) {
+    let (hello, mut backoff) = (fleet.hello(&host), Backoff::default());
+    let stops = Stops::new(host.clone(), Arc::clone(&fleet));
+    let mut link = Link {
+        host: &host,
+        fleet: &fleet,
+        stops,
+        estops,
+        clash: Clash::default(),
+        status: None,
+        receipt: None,
+    };
+    let connect = || fleet.broker.connect_for(host.links(), &hello);
+    while let Some(connected) = fleet.closing.run_until_cancelled(connect()).await {
         let since = Instant::now();
         let reason = match connected {
-            Ok(session) => match Connection::new(&host, &fleet, &orders, session).serve().await {
+            Ok(session) => match link.serve(session).await {
                 Ok(()) => break,
-                Err(reason) => fleet.lost(&host, &reason),
+                Err(reason) => link.lost(&reason),
             },
-            Err(reason) => reason,
+            Err(reason) => reason.to_string(),
         };
         if fleet.state.send_replace(LinkState::Down(reason.clone())) != LinkState::Down(reason.clone()) {
             tracing::warn!("the fleet link is down: {reason}");
@@ -71,102 +84,139 @@ impl Fleet {
 
     /// Only stops are taken at QoS 1. A clean session redelivers nothing, so for events QoS 1 would buy only the
     /// broker's window of unacknowledged messages, behind which a flood would keep an e-stop waiting.
-    fn hello(&self, host: &Host, orders: &HashMap<String, Order>) -> Hello {
-        let qos = |order| match order {
-            Order::Estop | Order::Cancel => Qos::AtLeastOnce,
-            Order::Event | Order::Deploy | Order::Ping => Qos::AtMostOnce,
-        };
-        let orders = orders.iter().map(|(topic, order)| (topic.clone(), qos(*order)));
+    fn hello(&self, host: &Host) -> Hello {
+        let orders = self.order_topics().into_iter().filter_map(|(topic, order)| match order {
+            Order::Estop | Order::Cancel => Some((topic, Qos::AtLeastOnce)),
+            Order::Event | Order::Deploy | Order::Ping => Some((topic, Qos::AtMostOnce)),
+            // A broker whose ACL has no line for it must not cost the robot its link.
+            Order::Pause => None,
+        });
         let plant =
             self.settings.plant_filters().into_iter().map(|filter| (filter.to_owned(), Qos::AtMostOnce));
         Hello {
             client_id: self.settings.topic_prefix.client_id(&self.robot),
-            will: Some(self.status_message(host, Presence::Lost)),
+            will: Some(self.status_message(&self.status_of(host, Presence::Lost))),
             keep_alive: self.settings.ping(),
             subscriptions: orders.chain(plant).collect(),
             largest_payload: host.settings().limits.fleet_message_bytes,
         }
     }
 
-    fn status_message(&self, host: &Host, state: Presence) -> Message {
+    fn status_of(&self, host: &Host, state: Presence) -> RobotStatus {
         let is_known = state != Presence::Lost;
-        let status = RobotStatus {
+        RobotStatus {
             state,
             estop: is_known.then(|| host.safety().status().estop),
             paused: is_known.then(|| host.is_paused()),
             groups: self.settings.groups(),
             skills: if is_known { self.skills.borrow().clone() } else { Default::default() },
             runtime: env!("CARGO_PKG_VERSION").to_owned(),
-            version: Default::default(),
-        };
-        Message { retain: true, ..self.message(Feed::Status, encode(&status)) }
+            instance: Some(self.instance.clone()),
+            ..RobotStatus::default()
+        }
+    }
+
+    fn status_message(&self, status: &RobotStatus) -> Message {
+        Message { retain: true, ..self.message(Feed::Status, encode(status)) }
     }
 
     fn message(&self, feed: Feed, payload: String) -> Message {
         Message::new(self.settings.topic_prefix.feed(&self.robot, feed), payload)
     }
-
-    /// Does what `onBrokerLoss` says, and returns the link's new state in words.
-    fn lost(&self, host: &Host, reason: &str) -> String {
-        if self.settings.on_broker_loss == OnBrokerLoss::Cancel {
-            self.cancel(host, &Cancel::Fleet);
-        }
-        format!("lost {}: {reason}", self.broker.url())
-    }
 }
 
-struct Connection<'a> {
+struct Link<'a> {
     host: &'a Host,
     fleet: &'a Fleet,
-    orders: &'a HashMap<String, Order>,
-    session: Session,
-    pulse: Pulse,
-    receipts: HashMap<PublishId, oneshot::Sender<Delivery>>,
-    /// The status that was last published.
-    status: Option<(PublishId, Message)>,
+    stops: Stops,
+    estops: mpsc::Sender<Estop>,
+    clash: Clash,
+    /// The status that was last published on this connection, and the broker's answer while that is awaited.
+    status: Option<RobotStatus>,
+    receipt: Option<oneshot::Receiver<Delivery>>,
 }
 
-impl<'a> Connection<'a> {
-    fn new(host: &'a Host, fleet: &'a Fleet, orders: &'a HashMap<String, Order>, session: Session) -> Self {
-        let pulse = Pulse::new(host.settings().limits.start_delay, Instant::now());
-        Self { host, fleet, orders, session, pulse, receipts: HashMap::new(), status: None }
-    }
-
+impl Link<'_> {
     /// Returns when the fleet is closed, or with the reason why the connection is lost.
-    async fn serve(mut self) -> Result<(), String> {
+    async fn serve(&mut self, session: Session) -> Result<(), String> {
         let fleet = self.fleet;
-        tracing::info!("the fleet link is up: {} at {}", fleet.robot, fleet.broker.url());
-        fleet.state.send_replace(LinkState::Up);
-        fleet.outgoing.forget_answers();
-        fleet.status_changed();
-        let mut beats = tokio::time::interval(self.pulse.period);
-        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let Socket { mut incoming, outgoing, task } = self.open(session);
         let mut closed = std::pin::pin!(fleet.closing.cancelled());
+        let (mut steady, mut is_steady) = (std::pin::pin!(tokio::time::sleep(STEADY)), false);
         loop {
-            self.publish_what_waits();
+            while let Ok(room) = outgoing.try_reserve() {
+                let Some(publish) = self.next_publish() else { break };
+                room.send(publish);
+            }
+            let is_full = outgoing.capacity() == 0;
             tokio::select! {
-                event = self.session.next() => match event? {
-                    Event::Message(message) => self.receive(message),
-                    Event::Acknowledged(id, delivery) => self.acknowledged(id, delivery),
+                heard = incoming.recv() => match heard {
+                    Some(heard) => self.receive(heard),
+                    None => break,
                 },
+                Ok(_) = outgoing.reserve(), if is_full => {}
+                Some(delivery) = async { Some(self.receipt.as_mut()?.await) } => self.status_answered(delivery.ok()),
                 () = fleet.outgoing.ready.notified() => {}
-                _ = beats.tick() => drop(self.pulse.beat(Instant::now())),
-                () = &mut closed => break,
+                () = &mut steady, if !is_steady => {
+                    is_steady = true;
+                    self.clash.steady();
+                    self.note_clash();
+                }
+                () = &mut closed => {
+                    let farewell = fleet.status_message(&fleet.status_of(self.host, Presence::Offline));
+                    let _ = outgoing.send((farewell, None)).await;
+                    break;
+                }
             }
         }
-        self.publish_status(Presence::Offline);
-        self.session.disconnect().await;
-        Ok(())
+        drop(outgoing);
+        task.await.map_err(|error| error.to_string())?
     }
 
-    fn receive(&mut self, message: Received) {
-        let (host, fleet, since) = (self.host, self.fleet, self.pulse.beat(Instant::now()));
-        let purpose = match self.orders.get(&message.topic) {
-            Some(Order::Estop) => return fleet.estop(host, &message),
-            Some(Order::Cancel) => return fleet.receive_cancel(host, &message),
-            Some(Order::Ping) => return fleet.outgoing.answer(&Answer::to(Order::Ping)),
+    fn open(&mut self, mut session: Session) -> Socket {
+        let (host, fleet, orders) = (self.host, self.fleet, self.fleet.order_topics());
+        for (topic, _) in orders.iter().filter(|(_, order)| **order == Order::Pause) {
+            session.try_subscribe(topic.clone(), Qos::AtLeastOnce);
+        }
+        if self.clash.should_look() {
+            session.try_subscribe(self.status_topic(), Qos::AtMostOnce);
+        }
+        tracing::info!("the fleet link is up: {} at {}", fleet.robot, fleet.broker.url());
+        fleet.will_delay_ms.store(session.will_delay().as_millis() as u32, Ordering::Relaxed);
+        fleet.state.send_replace(LinkState::Up);
+        fleet.outgoing.forget_answers();
+        (self.status, self.receipt) = (None, None);
+        fleet.status_changed();
+        let pulse = Pulse::new(host.settings().limits.start_delay, Instant::now());
+        Socket::spawn(host.links(), session, orders, pulse, estop_handler(host.clone(), self.estops.clone()))
+    }
+
+    /// Does what `onBrokerLoss` says, and returns the link's new state in words.
+    fn lost(&mut self, reason: &str) -> String {
+        if self.fleet.settings.on_broker_loss == OnBrokerLoss::Cancel {
+            self.fleet.cancel(self.host, &Cancel::Fleet);
+        }
+        self.clash.connection_lost();
+        format!("lost {}: {reason}", self.fleet.broker.url())
+    }
+
+    fn receive(&mut self, Incoming { message, order, since, dropped, .. }: Incoming) {
+        let fleet = self.fleet;
+        if dropped > 0 {
+            tracing::warn!("{dropped} messages from the fleet were dropped, because too many were waiting");
+        }
+        let purpose = match order {
+            Some(Order::Estop) => return,
+            Some(Order::Cancel) => return self.stops.cancel(&message),
+            Some(Order::Pause) => return self.stops.pause(&message),
+            Some(Order::Ping) => {
+                return fleet
+                    .outgoing
+                    .answer(&Answer { faults: faults(self.host), ..fleet.answer(Order::Ping) });
+            }
             Some(Order::Event) => Purpose::Event,
             Some(Order::Deploy) => Purpose::Deploy,
+            None if message.topic == self.status_topic() => return self.read_own_status(&message),
             // A plant keeps its state in retained messages, so these are no mistake to tell anyone of.
             None if message.retained => return,
             None => Purpose::Plant,
@@ -181,74 +231,65 @@ impl<'a> Connection<'a> {
         }
     }
 
-    fn acknowledged(&mut self, id: PublishId, delivery: Delivery) {
-        if let Some(receipt) = self.receipts.remove(&id) {
-            let _ = receipt.send(delivery);
-        } else if self.status.as_ref().is_some_and(|(status, _)| *status == id) {
-            self.note_status(if let Delivery::Refused(why) = delivery { Some(why) } else { None });
-        }
-    }
-
-    fn publish_what_waits(&mut self) {
-        while self.session.has_room() {
-            if self.fleet.outgoing.take_status_change() {
-                self.publish_status(Presence::Online);
-                continue;
-            }
-            let Some(Parcel { feed, payload, receipt }) = self.fleet.outgoing.take() else { return };
-            match (self.session.publish(&self.fleet.message(feed, payload)), receipt) {
-                (Ok(id), Some(receipt)) => drop(self.receipts.insert(id, receipt)),
-                (Err(why), Some(receipt)) => drop(receipt.send(Delivery::Refused(why))),
-                (_, None) => {}
+    fn next_publish(&mut self) -> Option<Publish> {
+        let fleet = self.fleet;
+        if fleet.outgoing.take_status_change() {
+            let status = RobotStatus {
+                clash: self.clash.is_certain(),
+                ..fleet.status_of(self.host, Presence::Online)
+            };
+            if self.status.as_ref() != Some(&status) {
+                let (message, (receipt, answered)) = (fleet.status_message(&status), oneshot::channel());
+                (self.status, self.receipt) = (Some(status), Some(answered));
+                return Some((message, Some(receipt)));
             }
         }
+        let Parcel { feed, payload, receipt } = fleet.outgoing.take()?;
+        Some((fleet.message(feed, payload), receipt))
     }
 
-    fn publish_status(&mut self, state: Presence) {
-        let message = self.fleet.status_message(self.host, state);
-        if self.status.as_ref().is_none_or(|(_, last)| *last != message) {
-            match self.session.publish(&message) {
-                Ok(id) => self.status = Some((id, message)),
-                Err(why) => self.note_status(Some(why)),
-            }
-        }
-    }
-
-    /// The connection is kept even so, since a group's e-stop may still come through it.
-    fn note_status(&self, refusal: Option<String>) {
+    /// The connection is kept even if the status is refused, since a group's e-stop may still come through it.
+    fn status_answered(&mut self, delivery: Option<Delivery>) {
+        self.receipt = None;
+        let Some(delivery) = delivery else { return };
+        let refusal = if let Delivery::Refused(why) = delivery { Some(why) } else { None };
         let robot = &self.fleet.robot;
         let explain = |why| format!("the broker refuses it: {why}; do the credentials belong to {robot}?");
-        self.host.faults().set(FAULT, refusal.map(explain));
-    }
-}
-
-/// Notices that the process has been suspended, so that what lay in the socket meanwhile is known to be old (S12).
-struct Pulse {
-    /// The longest time between two beats while the process runs.
-    period: Duration,
-    last_beat: Instant,
-    /// When the last suspension began and ended.
-    gap: Option<(Instant, Instant)>,
-}
-
-impl Pulse {
-    /// Ample time to read a socket's buffer.
-    const CATCHING_UP: Duration = Duration::from_secs(1);
-    const SHORTEST_PERIOD: Duration = Duration::from_millis(50);
-
-    /// Notices any suspension that could make an event later than `start_delay`.
-    fn new(start_delay: Duration, now: Instant) -> Self {
-        Self { period: Self::SHORTEST_PERIOD.max(start_delay / 3), last_beat: now, gap: None }
+        self.host.faults().set("fleet status", refusal.map(explain));
     }
 
-    /// Returns the earliest time at which a message that is read `now` may have come.
-    fn beat(&mut self, now: Instant) -> Instant {
-        let last = std::mem::replace(&mut self.last_beat, now);
-        if now - last > self.period * 2 {
-            self.gap = Some((last, now));
+    fn status_topic(&self) -> String {
+        self.fleet.settings.topic_prefix.feed(&self.fleet.robot, Feed::Status)
+    }
+
+    fn read_own_status(&mut self, message: &Received) {
+        let status = message.payload.as_ref().ok().and_then(|payload| serde_json::from_slice(payload).ok());
+        if status.is_some_and(|status: RobotStatus| status.instance.as_ref() != Some(&self.fleet.instance)) {
+            self.clash.sighted();
+            self.note_clash();
         }
-        self.gap.filter(|(_, ended)| now - *ended < Self::CATCHING_UP).map_or(now, |(began, _)| began)
     }
+
+    fn note_clash(&self) {
+        let robot = &self.fleet.robot;
+        let clash = format!("another robot has the same `robotId`, {robot}; give each robot its own");
+        self.host.faults().set("fleet", self.clash.is_certain().then_some(clash));
+        self.fleet.status_changed();
+    }
+}
+
+/// What `skillrt status` would show as wrong.
+fn faults(host: &Host) -> Vec<String> {
+    let status = host.status();
+    let actuators =
+        status.connectors.into_iter().filter_map(|each| match (each.actuator?.state, each.link) {
+            (ActuatorState::Faulted, _) => {
+                Some(format!("{} has not confirmed its stop, and may be moving", each.name))
+            }
+            (_, LinkState::Down(cause)) => Some(format!("{}: {cause}", each.name)),
+            _ => None,
+        });
+    actuators.chain(status.faults).collect()
 }
 
 #[cfg(test)]
@@ -262,14 +303,5 @@ mod tests {
         assert!(pauses[0] <= FIRST_RETRY && pauses.iter().all(|pause| *pause <= LONGEST_RETRY));
         let short = pauses.iter().filter(|pause| **pause < LONGEST_RETRY / 2).count();
         assert!((20..180).contains(&short), "{short} of 200 pauses are short");
-    }
-
-    #[test]
-    fn s12_what_is_read_after_a_suspension_is_dated_from_its_start() {
-        let start = Instant::now();
-        let at = |ms| start + Duration::from_millis(ms);
-        let mut pulse = Pulse::new(Duration::from_secs(9), start);
-        let dated = [3000, 60_000, 60_010, 62_000].map(|ms| pulse.beat(at(ms)));
-        assert_eq!(dated, [3000, 3000, 3000, 62_000].map(at));
     }
 }

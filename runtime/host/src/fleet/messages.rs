@@ -42,6 +42,12 @@ pub struct RobotStatus {
     pub skills: Skills,
     /// Its version of skillrt.
     pub runtime: String,
+    /// Names the daemon's process. It is new at each start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance: Option<String>,
+    /// Whether it has found that another robot has the same id.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub clash: bool,
     /// The version of this format.
     pub version: Version,
 }
@@ -113,6 +119,9 @@ pub struct Refusal {
     /// The topic of the message, unless its run had been accepted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topic: Option<String>,
+    /// For a duplicate, whether its first run has left no record, and so may never have started.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unrecorded: bool,
 }
 
 impl Refusal {
@@ -126,7 +135,7 @@ impl Refusal {
     pub(super) fn new(code: &str, reason: impl ToString) -> Self {
         let mut reason = reason.to_string();
         reason.truncate(reason.floor_char_boundary(LONGEST_REASON));
-        Self { code: code.to_owned(), reason, topic: None }
+        Self { code: code.to_owned(), reason, topic: None, unrecorded: false }
     }
 }
 
@@ -209,16 +218,25 @@ impl Report {
 pub struct Answer {
     /// The order that it answers.
     pub to: Order,
+    /// The `order_id` of the e-stop, cancel or pause that it answers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order_id: Option<String>,
+    /// As in the status. A robot that gives it also gives `order_id`, whenever the order had one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<String>,
+    /// For a ping, what is wrong on the robot.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<String>,
     /// For a cancel, the event id or the run id that it named.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
     /// For a cancel, the runs that it found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cancelled: Option<Vec<String>>,
-    /// For an e-stop, each actuator once it has had its time to stop.
+    /// For an e-stop or a cancel, each actuator once it has had its time to stop.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub actuators: Option<BTreeMap<String, Halt>>,
-    /// For an e-stop, whether it has reached the disk, and so will outlast a restart.
+    /// For an e-stop or a pause, whether it has reached the disk, and so will outlast a restart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub latched: Option<bool>,
     /// The version of this format.
@@ -258,8 +276,9 @@ impl Answer {
         self.actuators.iter().flat_map(BTreeMap::values).copied().max().unwrap_or(Halt::Stopped)
     }
 
-    pub(super) fn to(to: Order) -> Self {
-        Self { to, id: None, cancelled: None, actuators: None, latched: None, version: Version::default() }
+    pub(super) fn new(to: Order, instance: String) -> Self {
+        let (order_id, faults, id, cancelled, actuators, latched, version) = Default::default();
+        Self { to, order_id, instance: Some(instance), faults, id, cancelled, actuators, latched, version }
     }
 }
 

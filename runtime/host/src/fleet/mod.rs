@@ -1,9 +1,11 @@
 //! The fleet: a robot's link to the broker, and the operator's [`Console`] at the other end.
 //!
-//! `link` reads the broker on the links runtime, where nothing waits for a skill or for the disk. It acts there and
-//! then on an e-stop or a cancel (`stops`), and passes events and deploys, in order, to `intake` on the runs runtime.
-//! All that is published goes through `outgoing`. A run's report comes to it by way of the disk (`reports`).
+//! `socket` reads the broker at real-time priority, and engages an e-stop there and then. It passes all else to `link`
+//! on the links runtime, where nothing waits for a skill or for the disk. That obeys cancels and pauses (`stops`), and
+//! passes events and deploys, in order, to `intake` on the runs runtime. All that is published goes through
+//! `outgoing`. A run's report comes to it by way of the disk (`reports`).
 
+mod clash;
 mod console;
 mod deploy;
 mod inbox;
@@ -14,27 +16,33 @@ mod link;
 pub mod messages;
 mod outgoing;
 mod probe;
+mod pulse;
 mod reports;
+mod roster;
+mod salvage;
 mod settings;
+mod socket;
 mod stops;
 mod topics;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use skillrt_connectors::LinkState;
 use skillrt_connectors::mqtt::Broker;
 pub use skillrt_connectors::mqtt::{BrokerUrl, Protocol};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 pub use self::console::{Console, Heard, News};
 use self::inbox::Inbox;
-use self::messages::Skills;
+use self::messages::{Answer, Skills};
 use self::outgoing::Outgoing;
 use self::reports::Outbox;
+pub use self::roster::{Members, Roster, RosterError};
 pub use self::settings::FleetSettings;
 pub use self::topics::{Name, Order, Target};
 use crate::Host;
@@ -43,7 +51,7 @@ use crate::settings::{ConfigError, Settings};
 /// The [`Event::via`](crate::Event::via) of the runs that the fleet starts.
 const VIA: &str = "fleet";
 /// How long a shutdown waits for the last reports, and again for the farewell.
-const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
+const CLOSING_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The fleet link, as `status` shows it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,20 +63,24 @@ pub struct FleetStatus {
     pub robot_id: String,
     /// The state of the connection.
     pub link: LinkState,
+    /// While it is up, how long the broker waits for a silent robot before it says `lost`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub will_delay_ms: Option<u32>,
 }
 
 /// What the tasks of a daemon's fleet link share.
 pub(crate) struct Fleet {
     settings: FleetSettings,
     robot: Name,
+    /// Tells this process from another with the same `robotId`.
+    instance: String,
     broker: Broker,
     state: watch::Sender<LinkState>,
     skills: watch::Sender<Skills>,
     inbox: Inbox,
     outgoing: Outgoing,
     outbox: Outbox,
-    /// Rung after each e-stop, for the work that follows the stops.
-    estopped: Notify,
+    will_delay_ms: AtomicU32,
     closing: CancellationToken,
 }
 
@@ -84,12 +96,13 @@ impl Fleet {
             broker: broker.map_err(|cause| settings::fault(settings, cause, "see docs/fleet.md"))?,
             settings: fleet,
             robot,
+            instance: skillrt_store::new_run_id().to_string(),
             state: watch::Sender::new(LinkState::Idle),
             skills: watch::Sender::default(),
             inbox: Inbox::new(settings.limits.fleet_message_bytes),
             outgoing: Outgoing::default(),
             outbox: Outbox::default(),
-            estopped: Notify::new(),
+            will_delay_ms: AtomicU32::new(0),
             closing: CancellationToken::new(),
         })))
     }
@@ -99,8 +112,9 @@ impl Fleet {
         let skill_changes = host.triggers().changes();
         self.list_skills(host);
         self.state.send_replace(LinkState::Opening);
-        host.links().spawn(link::keep_open(host.clone(), Arc::clone(self)));
-        host.links().spawn(stops::follow_up_estops(host.clone(), Arc::clone(self)));
+        let (estops, engaged) = mpsc::channel(stops::MOST_ORDERS);
+        host.links().spawn(link::keep_open(host.clone(), Arc::clone(self), estops));
+        host.links().spawn(stops::follow_up_estops(host.clone(), Arc::clone(self), engaged));
         host.links().spawn(reports::deliver(host.clone(), Arc::clone(self)));
         host.spawn(intake::work(host.clone(), Arc::clone(self)));
         host.spawn(deploy::follow_skills(host.clone(), Arc::clone(self), skill_changes));
@@ -109,11 +123,11 @@ impl Fleet {
     /// Delivers the last reports and says `offline`, if the broker is there to hear it.
     pub(crate) async fn close(&self, host: &Host) {
         if *self.state.borrow() == LinkState::Up {
-            let _ = timeout(CLOSING_PATIENCE, self.outbox.drain(host)).await;
+            let _ = timeout(CLOSING_TIMEOUT, self.outbox.drain(host)).await;
         }
         self.closing.cancel();
         let mut states = self.state.subscribe();
-        let _ = timeout(CLOSING_PATIENCE, states.wait_for(|state| *state == LinkState::Idle)).await;
+        let _ = timeout(CLOSING_TIMEOUT, states.wait_for(|state| *state == LinkState::Idle)).await;
     }
 
     /// Has the retained status published anew, if it has changed.
@@ -123,6 +137,12 @@ impl Fleet {
 
     pub(crate) fn status(&self) -> FleetStatus {
         let (url, robot_id) = (self.settings.url.to_string(), self.robot.to_string());
-        FleetStatus { url, robot_id, link: self.state.borrow().clone() }
+        let link = self.state.borrow().clone();
+        let will_delay_ms = (link == LinkState::Up).then(|| self.will_delay_ms.load(Ordering::Relaxed));
+        FleetStatus { url, robot_id, link, will_delay_ms }
+    }
+
+    fn answer(&self, to: Order) -> Answer {
+        Answer::new(to, self.instance.clone())
     }
 }

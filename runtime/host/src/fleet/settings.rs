@@ -95,8 +95,12 @@ impl FleetSettings {
 
     /// Reads the certificates, whose paths may be relative to `home`.
     pub(super) fn broker(&self, home: &Path) -> Result<Broker, String> {
+        self.broker_settings().load(home)
+    }
+
+    pub(super) fn broker_settings(&self) -> BrokerSettings {
         let Self { url, protocol, username, password, ca_file, cert_file, key_file, .. } = self.clone();
-        BrokerSettings { url, protocol, username, password, ca_file, cert_file, key_file }.load(home)
+        BrokerSettings { url, protocol, username, password, ca_file, cert_file, key_file }
     }
 
     pub(super) fn groups(&self) -> BTreeSet<Name> {
@@ -125,6 +129,7 @@ impl FleetSettings {
         if let Some(ms) = self.ping_ms.filter(|ms| !PING_RANGE_MS.contains(ms)) {
             return Err((format!("`pingMs` is {ms}"), "write from 1000 to 65535000"));
         }
+        self.broker_settings().check().map_err(|cause| (cause, "see docs/fleet.md"))?;
         for Subscription { topic, event } in &self.subscriptions {
             check_filter(topic).map_err(|cause| (cause, "mend this `topic` in `subscriptions`"))?;
             if event.trim().is_empty() {

@@ -73,10 +73,13 @@ pub enum Order {
     Deploy,
     /// Asks only for an answer.
     Ping,
+    /// Holds all triggers.
+    Pause,
 }
 
 impl Order {
-    pub(super) const ALL: [Self; 5] = [Self::Estop, Self::Cancel, Self::Event, Self::Deploy, Self::Ping];
+    pub(super) const ALL: [Self; 6] =
+        [Self::Estop, Self::Cancel, Self::Pause, Self::Event, Self::Deploy, Self::Ping];
 }
 
 impl Display for Order {
@@ -121,6 +124,12 @@ impl TryFrom<String> for Prefix {
     fn try_from(prefix: String) -> Result<Self, String> {
         prefix.split('/').try_for_each(|level| level.parse::<Name>().map(drop))?;
         Ok(Self(prefix))
+    }
+}
+
+impl Display for Prefix {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
     }
 }
 

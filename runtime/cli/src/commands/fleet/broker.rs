@@ -3,9 +3,11 @@
 use std::path::{PathBuf, absolute};
 
 use skillrt_host::fleet::{BrokerUrl, Console, FleetSettings, Protocol};
+use skillrt_host::home::Home;
 
 use crate::context::Context;
 use crate::exit::{Exit, Failure};
+use crate::output;
 use crate::skills::read_text;
 
 const LONGEST_PASSWORD: usize = u16::MAX as usize;
@@ -40,20 +42,45 @@ pub(super) struct BrokerArgs {
     key_file: Option<PathBuf>,
 }
 
+/// The operator's end of a fleet.
+pub(super) struct Desk {
+    pub fleet: FleetSettings,
+    /// Where the paths of certificates start.
+    pub home: PathBuf,
+}
+
+impl Desk {
+    pub(super) async fn connect(&self) -> Result<Console, Failure> {
+        Console::connect(&self.fleet, &self.home).await.map_err(|cause| Exit::Unanswered.because(cause))
+    }
+
+    fn from_settings(context: &Context) -> Result<Self, Failure> {
+        let settings = context.settings()?;
+        let file = settings.paths.config.display();
+        let unset = format!("no broker is named; pass --url, or set `fleet.url` in {file}");
+        let fleet = FleetSettings::of(&settings)?.ok_or_else(|| Exit::Usage.because(unset))?;
+        Ok(Self { fleet, home: settings.home.root().to_owned() })
+    }
+
+    /// Makes do with settings that fail to load, if they name a broker at all.
+    fn salvage(failure: Failure) -> Result<Self, Failure> {
+        let home = Home::locate()?;
+        let Some(fleet) = FleetSettings::salvage(&home) else { return Err(failure) };
+        output::warning(format!("{}\n  the order goes to {} all the same", failure.message(), fleet.url));
+        Ok(Self { fleet, home: home.root().to_owned() })
+    }
+}
+
 impl BrokerArgs {
-    pub(super) async fn connect(self, context: &Context) -> Result<Console, Failure> {
-        let (mut fleet, home) = match &self.url {
-            Some(url) => (FleetSettings::at(url), PathBuf::new()),
-            None => {
-                let settings = context.settings()?;
-                let file = settings.paths.config.display();
-                let unset = format!("no broker is named; pass --url, or set `fleet.url` in {file}");
-                let fleet = FleetSettings::of(&settings)?.ok_or_else(|| Exit::Usage.because(unset))?;
-                (fleet, settings.home.root().to_owned())
-            }
+    /// For an order that `stops`, a mistake in the settings is only a warning.
+    pub(super) fn desk(self, stops: bool, context: &Context) -> Result<Desk, Failure> {
+        let mut desk = match &self.url {
+            Some(url) => Desk { fleet: FleetSettings::at(url), home: PathBuf::new() },
+            None if stops => Desk::from_settings(context).or_else(Desk::salvage)?,
+            None => Desk::from_settings(context)?,
         };
-        self.apply_to(&mut fleet)?;
-        Console::connect(&fleet, &home).await.map_err(|cause| Exit::Unanswered.because(cause))
+        self.apply_to(&mut desk.fleet)?;
+        Ok(desk)
     }
 
     fn apply_to(self, fleet: &mut FleetSettings) -> Result<(), Failure> {

@@ -1,6 +1,9 @@
 //! `skillrt fleet`: the operator's orders, and who has answered them.
 
 mod broker;
+mod calling;
+mod forget;
+mod memory;
 mod roll;
 mod show;
 mod watch;
@@ -11,8 +14,9 @@ use serde_json::json;
 use skillrt_host::contracts::status::header_value;
 use skillrt_host::fleet::{Name, Order, Target};
 
-use self::broker::BrokerArgs;
-use self::roll::Call;
+use self::broker::{BrokerArgs, Desk};
+use self::memory::Memory;
+use self::roll::{Call, Roll};
 use crate::context::{Context, collect_inputs, parse_input};
 use crate::exit::{Exit, Failure, Outcome};
 use crate::output;
@@ -45,7 +49,7 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Show each robot's state, e-stop, groups and skill revisions
+    /// Show each robot's state, e-stop, groups and skill revisions, and who is absent
     List,
     /// Fire an event on a --robot or a --group
     Event {
@@ -77,6 +81,10 @@ enum Action {
         #[arg(long, group = "which")]
         all: bool,
     },
+    /// Cancel every run and stop every actuator, with no latch
+    Stop,
+    /// Hold all triggers. They are resumed only on the robot
+    Pause,
     /// Engage the e-stop, of every robot unless some are named. It is released only on the robot
     Estop {
         /// Leave it with the broker, so that it also stops each robot that connects later
@@ -91,6 +99,12 @@ enum Action {
         /// A skill's file, or the name of a stored skill
         skill: String,
     },
+    /// Take a robot that is gone for good off this desk's roster
+    Forget {
+        /// Its `robotId`
+        #[arg(value_name = "ROBOT")]
+        name: Name,
+    },
     /// Follow the robots' states and runs, until Ctrl-C
     Watch {
         /// End after this long
@@ -103,26 +117,54 @@ pub(crate) fn run(args: Args, context: &Context) -> Outcome {
     let Args { action, robot, group, timeout, broker } = args;
     let targets = targets(robot, group, &action)?;
     let call = call_of(&action, context)?;
+    let desk = broker.desk(call.stops(), context)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
-        let mut console = broker.connect(context).await?;
-        let outcome = match action {
-            Action::Watch { length } => watch::follow(&mut console, targets, length, context).await,
-            Action::Estop { clear_retained: true, .. } => {
-                roll::tell(&mut console, &call, &targets, timeout).await?;
-                let said =
-                    "no e-stop is retained there now; release each robot with `skillrt estop --release`";
-                context.print(&json!({ "cleared": true }), |_| output::line(said));
-                Ok(Exit::Success)
+        match action {
+            Action::Watch { length } => watch::follow(&desk, targets, length, context).await,
+            Action::Forget { name } => forget::forget(&desk, name, timeout, context).await,
+            Action::Estop { clear_retained: true, .. } => clear_estop(&desk, &targets, context).await,
+            Action::Estop { retain: true, .. } => {
+                order(&desk, Roll::new(call, targets), timeout, true, context).await
             }
-            _ => Ok(show::roll(&roll::call(&mut console, call, targets, timeout).await?, context)),
-        };
-        console.close().await;
-        outcome
+            _ => order(&desk, Roll::new(call, targets), timeout, false, context).await,
+        }
     });
-    // A look-up of the broker's name may still be hanging.
+    // A look-up of the broker's name, or a read of the roster, may still be hanging.
     runtime.shutdown_background();
     outcome
+}
+
+/// An e-stop is retained last, since a broker that has no retain may hang up over it.
+async fn order(desk: &Desk, mut roll: Roll, timeout: Duration, retain: bool, context: &Context) -> Outcome {
+    let mut memory = Memory::open(&desk.fleet);
+    let mut console = calling::call(desk, &mut roll, &mut memory, timeout).await?;
+    let mut is_retained = true;
+    for target in roll.targets.iter().filter(|_| retain) {
+        let retained = match &mut console {
+            Some(console) => console.retain_estop(target, &roll.call.payload).await,
+            None => Err("the broker cannot be reached".to_owned()),
+        };
+        is_retained &=
+            retained.map_err(|cause| output::error(format!("the e-stop is not retained: {cause}"))).is_ok();
+    }
+    let exit = show::roll(&roll, context);
+    if let Some(console) = console {
+        console.close().await;
+    }
+    memory.save(roll.take_learnt()).await;
+    Ok(if exit == Exit::Success { Exit::success_if(is_retained) } else { exit })
+}
+
+async fn clear_estop(desk: &Desk, targets: &[Target], context: &Context) -> Outcome {
+    let mut console = desk.connect().await?;
+    for target in targets {
+        console.retain_estop(target, "").await.map_err(|cause| Exit::Failed.because(cause))?;
+    }
+    console.close().await;
+    let said = "no e-stop is retained there now; release each robot with `skillrt estop --release`";
+    context.print(&json!({ "cleared": true }), |_| output::line(said));
+    Ok(Exit::Success)
 }
 
 /// What may start a machine is never sent to all of them by default.
@@ -143,7 +185,7 @@ fn targets(mut robots: Vec<Name>, group: Option<Name>, action: &Action) -> Resul
 fn call_of(action: &Action, context: &Context) -> Result<Call, Failure> {
     let new_id = || skillrt_host::store::new_run_id().to_string();
     Ok(match action {
-        Action::List | Action::Watch { .. } => Call::new(Order::Ping, None, json!({})),
+        Action::List | Action::Watch { .. } | Action::Forget { .. } => Call::ping(),
         Action::Event { name, input, id, expires_in, wait } => {
             let (id, params) = (id.clone().unwrap_or_else(new_id), collect_inputs(input.clone())?);
             let mut event = json!({ "event_name": name, "params": params, "id": id });
@@ -160,10 +202,12 @@ fn call_of(action: &Action, context: &Context) -> Result<Call, Failure> {
             Call::new(Order::Cancel, Some(id.clone()), json!({ "id": id }))
         }
         Action::Cancel { .. } => Call::new(Order::Cancel, None, json!({ "all": true })),
-        Action::Estop { clear_retained: true, .. } => {
-            Call { retain: true, ..Call::new(Order::Estop, None, "") }
-        }
-        Action::Estop { retain, .. } => Call { retain: *retain, ..Call::new(Order::Estop, None, "stop") },
+        Action::Stop => Call {
+            awaits_actuators: true,
+            ..Call::new(Order::Cancel, None, json!({ "all": true, "stop": true }))
+        },
+        Action::Pause => Call::new(Order::Pause, None, json!({})),
+        Action::Estop { .. } => Call::new(Order::Estop, None, json!({})),
         Action::Deploy { skill } => {
             let SkillText { source, origin } = SkillText::read(&context.setup()?, skill, Exit::NotFound)?;
             let unnamed = || Exit::Failed.because(format!("{origin} has no `# Skill:` line; add one"));

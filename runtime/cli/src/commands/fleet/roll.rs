@@ -1,43 +1,51 @@
-//! A roll call: send an order, and note what each robot that it was meant for has answered.
+//! A roll call: who an order was meant for, and what each of them has answered.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::Value;
 use skillrt_host::contracts::trace::Outcome;
-use skillrt_host::fleet::messages::{Halt, Presence, Progress, Refusal, Report, RobotStatus};
-use skillrt_host::fleet::{Console, Heard, Name, News, Order, Target};
-use tokio::time::{Instant, sleep_until};
-
-use crate::exit::{Exit, Failure};
-use crate::output;
-
-/// MQTT does not mark the last retained message. A group's members are taken as known after this long without one.
-const ROSTER_QUIET: Duration = Duration::from_millis(200);
+use skillrt_host::fleet::messages::{Answer, Halt, Presence, Progress, Refusal, Report, RobotStatus};
+use skillrt_host::fleet::{Members, Name, News, Order, Target};
 
 /// One order.
 pub(super) struct Call {
     pub order: Order,
     /// What its replies carry as their `id`.
     pub id: Option<String>,
+    /// Only an order that stops has one. It is repeated under this id.
+    pub order_id: Option<String>,
     pub payload: String,
-    pub retain: bool,
     pub awaits_outcome: bool,
+    /// Whether an answer counts only if it says what became of the actuators.
+    pub awaits_actuators: bool,
 }
 
 impl Call {
-    pub(super) fn new(order: Order, id: Option<String>, payload: impl ToString) -> Self {
-        Self { order, id, payload: payload.to_string(), retain: false, awaits_outcome: false }
+    pub(super) fn new(order: Order, id: Option<String>, mut payload: Value) -> Self {
+        let stops = matches!(order, Order::Estop | Order::Cancel | Order::Pause);
+        let order_id = stops.then(|| skillrt_host::store::new_run_id().to_string());
+        if let Some(order_id) = &order_id {
+            payload["order_id"] = order_id.as_str().into();
+        }
+        let (payload, awaits_actuators) = (payload.to_string(), order == Order::Estop);
+        Self { order, id, order_id, payload, awaits_outcome: false, awaits_actuators }
     }
 
-    fn send(&self, console: &mut Console, targets: &[Target]) -> Result<(), Failure> {
-        let send = |target| console.send(target, self.order, &self.payload, self.retain);
-        targets.iter().try_for_each(send).map_err(|cause| Exit::Failed.because(cause))
+    pub(super) fn ping() -> Self {
+        Self::new(Order::Ping, None, serde_json::json!({}))
+    }
+
+    pub(super) fn stops(&self) -> bool {
+        self.order_id.is_some()
     }
 
     fn is_answered_by(&self, news: &News) -> bool {
         match news {
             News::Status(_) => false,
-            News::Answer(answer) => answer.to == self.order && answer.id == self.id,
+            // A robot that gives no `instance` cannot name the order either.
+            News::Answer(Answer { to, id, order_id, instance, .. }) => {
+                *to == self.order && *id == self.id && (instance.is_none() || *order_id == self.order_id)
+            }
             // A message that was too large to be read is rejected without its id.
             News::Report(Report { id: None, state: Progress::Rejected(refusal), .. }) => {
                 let topic = refusal.topic.as_deref().unwrap_or_default();
@@ -48,6 +56,32 @@ impl Call {
             }
         }
     }
+
+    /// Whether it has accepted an event whose outcome is awaited.
+    pub(super) fn is_running(&self, robot: &Robot) -> bool {
+        self.awaits_outcome
+            && matches!(robot.reply, Some(News::Report(Report { state: Progress::Accepted, .. })))
+    }
+
+    pub(super) fn verdict(&self, robot: &Robot) -> Verdict {
+        let is_done = match &robot.reply {
+            _ if robot.clashes => return Verdict::Clash,
+            _ if self.is_running(robot) => return Verdict::Unanswered,
+            None | Some(News::Status(_)) => return Verdict::Unanswered,
+            Some(News::Answer(Answer { actuators: None, .. })) if self.awaits_actuators => false,
+            Some(News::Answer(answer)) => answer.latched != Some(false) && answer.halt() <= Halt::Sent,
+            Some(News::Report(report)) => match &report.state {
+                Progress::Accepted => true,
+                Progress::Finished(ending) => ending.outcome == Outcome::Clean,
+                // What was asked for has happened, though how that run ended is not known here.
+                Progress::Rejected(Refusal { code, unrecorded, .. }) => {
+                    code == Refusal::CURRENT
+                        || (code == Refusal::DUPLICATE && !self.awaits_outcome && !unrecorded)
+                }
+            },
+        };
+        if is_done { Verdict::Done } else { Verdict::Failed }
+    }
 }
 
 /// What is known of one robot.
@@ -55,6 +89,13 @@ impl Call {
 pub(super) struct Robot {
     pub status: Option<RobotStatus>,
     pub reply: Option<News>,
+    pub is_on_roster: bool,
+    /// Whether it has itself sent anything during this command.
+    pub is_heard: bool,
+    /// Whether two robots have its id, so that an answer speaks for only one of them.
+    clashes: bool,
+    pub has_restarted: bool,
+    pub groups: Option<BTreeSet<Name>>,
 }
 
 impl Robot {
@@ -62,20 +103,29 @@ impl Robot {
     pub(super) fn is_absent(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.state != Presence::Online)
     }
+
+    pub(super) fn answer(&self) -> Option<&Answer> {
+        if let Some(News::Answer(answer)) = &self.reply { Some(answer) } else { None }
+    }
 }
 
-/// What a robot made of an order, from the best to the gravest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// What a robot made of an order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
     Done,
     Failed,
     Unanswered,
+    Clash,
 }
 
 pub(super) struct Roll {
     pub call: Call,
-    targets: Vec<Target>,
+    pub targets: Vec<Target>,
+    /// Why a robot may have been missed. With any, the command fails.
+    pub doubts: BTreeSet<String>,
     robots: BTreeMap<Name, Robot>,
+    /// What the roster does not hold yet.
+    learnt: Members,
 }
 
 impl Roll {
@@ -84,7 +134,11 @@ impl Roll {
             Target::Robot(name) => Some((name.clone(), Robot::default())),
             Target::Group(_) => None,
         });
-        Self { robots: named.collect(), call, targets }
+        Self { robots: named.collect(), call, targets, doubts: BTreeSet::new(), learnt: Members::new() }
+    }
+
+    pub(super) fn is_for_a_group(&self) -> bool {
+        matches!(self.targets[..], [Target::Group(_)])
     }
 
     /// The robots that the order was meant for.
@@ -92,110 +146,95 @@ impl Roll {
         self.robots.iter().filter(|(name, _)| self.is_meant_for(name))
     }
 
+    /// A robot whose groups are not known may be in any.
     pub(super) fn is_meant_for(&self, name: &Name) -> bool {
-        let status = self.robots.get(name).and_then(|robot| robot.status.as_ref());
+        let groups = self.robots.get(name).and_then(|robot| robot.groups.as_ref());
         self.targets.iter().any(|target| match target {
             Target::Robot(robot) => robot == name,
             Target::Group(group) => {
-                *group == Name::all() || status.is_none_or(|it| it.groups.contains(group))
+                *group == Name::all() || groups.is_none_or(|groups| groups.contains(group))
             }
         })
     }
 
-    pub(super) fn hear(&mut self, name: Name, news: News) {
-        if let News::Status(status) = news {
-            self.robots.entry(name).or_default().status = Some(status);
-        } else if self.call.is_answered_by(&news) {
-            let is_open = self.robots.get(&name).is_none_or(|it| it.reply.is_none() || self.is_running(it));
-            if is_open {
-                self.robots.entry(name).or_default().reply = Some(news);
+    /// Takes in the roster, which may come after newer word of a robot.
+    pub(super) fn remember(&mut self, roster: Members) {
+        for (name, groups) in roster {
+            if self.learnt.get(&name).is_some_and(|learnt| learnt.is_none() || *learnt == groups) {
+                self.learnt.remove(&name);
             }
+            let robot = self.robots.entry(name).or_default();
+            (robot.is_on_roster, robot.groups) = (true, robot.groups.take().or(groups));
         }
     }
 
-    /// Whether it has accepted an event whose outcome is awaited.
-    pub(super) fn is_running(&self, robot: &Robot) -> bool {
-        self.call.awaits_outcome
-            && matches!(robot.reply, Some(News::Report(Report { state: Progress::Accepted, .. })))
+    /// After a new connection, what was heard on the last no longer shows that a robot is there.
+    pub(super) fn await_word_anew(&mut self) {
+        self.robots.values_mut().for_each(|robot| robot.is_heard = false);
     }
 
-    pub(super) fn verdict(&self, robot: &Robot) -> Verdict {
-        let is_done = match &robot.reply {
-            _ if self.is_running(robot) => return Verdict::Unanswered,
-            None | Some(News::Status(_)) => return Verdict::Unanswered,
-            Some(News::Answer(answer)) => answer.latched != Some(false) && answer.halt() <= Halt::Sent,
-            Some(News::Report(report)) => match &report.state {
-                Progress::Accepted => true,
-                Progress::Finished(ending) => ending.outcome == Outcome::Clean,
-                // What was asked for has happened, though how that run ended is not known here.
-                Progress::Rejected(Refusal { code, .. }) => {
-                    code == Refusal::CURRENT || (code == Refusal::DUPLICATE && !self.call.awaits_outcome)
-                }
-            },
+    pub(super) fn take_learnt(&mut self) -> Members {
+        std::mem::take(&mut self.learnt)
+    }
+
+    /// Takes in a status, of any age.
+    pub(super) fn note(&mut self, name: Name, status: RobotStatus) {
+        let robot = self.robots.entry(name.clone()).or_default();
+        if !status.groups.is_empty() && robot.groups.as_ref() != Some(&status.groups) {
+            robot.groups = Some(status.groups.clone());
+            self.learnt.insert(name, robot.groups.clone());
+        }
+        robot.clashes |= status.clash;
+        robot.status = Some(status);
+    }
+
+    /// Takes in what a robot has just sent. Returns whether it has just connected, or is new to this roll.
+    pub(super) fn hear(&mut self, name: Name, news: News) -> bool {
+        let is_new = !self.robots.contains_key(&name);
+        let robot = self.robots.entry(name.clone()).or_default();
+        if !robot.is_on_roster && !robot.is_heard {
+            self.learnt.insert(name.clone(), robot.groups.clone());
+        }
+        let News::Status(status) = news else {
+            robot.is_heard = true;
+            // A later answer to a stop may be better, and a later report may have the outcome.
+            let is_open = self.call.verdict(robot) != Verdict::Done
+                && (robot.reply.is_none() || self.call.stops() || self.call.is_running(robot));
+            if is_open && self.call.is_answered_by(&news) {
+                robot.reply = Some(news);
+            }
+            return is_new;
         };
-        if is_done { Verdict::Done } else { Verdict::Failed }
-    }
-
-    /// Whether a robot that is present has yet to reply, or to finish.
-    fn awaits(&self, is_late: bool) -> bool {
-        let is_due = |robot: &Robot| self.is_running(robot) || (robot.reply.is_none() && !is_late);
-        self.robots().any(|(_, robot)| !robot.is_absent() && is_due(robot))
-    }
-}
-
-/// Sends the order at once, and learns who should answer it while the answers come.
-pub(super) async fn call(
-    console: &mut Console,
-    call: Call,
-    targets: Vec<Target>,
-    timeout: Duration,
-) -> Result<Roll, Failure> {
-    call.send(console, &targets)?;
-    let quiet = if matches!(targets[..], [Target::Group(_)]) { ROSTER_QUIET } else { Duration::ZERO };
-    let (mut roll, mut is_sent) = (Roll::new(call, targets), false);
-    let (late_at, mut known_at) = (Instant::now() + timeout, Instant::now() + quiet);
-    let mut interrupted = std::pin::pin!(tokio::signal::ctrl_c());
-    loop {
-        let now = Instant::now();
-        let (is_late, is_known) = (now >= late_at, is_sent && now >= known_at);
-        if (is_late || is_known) && !roll.awaits(is_late) {
-            return Ok(roll);
+        let is_online = status.state == Presence::Online;
+        let is_another = robot.status.as_ref().is_some_and(|last| last.instance != status.instance);
+        let has_connected = is_online && (is_another || robot.is_absent() || robot.status.is_none());
+        robot.is_heard |= is_online;
+        robot.has_restarted |= is_another && robot.reply.is_some();
+        // The stop of one process says nothing of another.
+        if is_online
+            && self.call.stops()
+            && robot.answer().is_some_and(|answer| answer.instance != status.instance)
+        {
+            robot.reply = None;
         }
-        let heard = tokio::select! {
-            heard = console.next() => heard,
-            () = sleep_until(known_at), if now < known_at => continue,
-            () = sleep_until(late_at), if !is_late => continue,
-            _ = &mut interrupted => return Ok(roll),
-        };
-        match heard {
-            Ok(Heard::Sent) => is_sent = true,
-            Ok(Heard::Robot(name, news)) => {
-                if !roll.robots.contains_key(&name) {
-                    known_at = Instant::now() + quiet;
-                }
-                roll.hear(name, news);
-            }
-            Err(cause) if !is_sent => return Err(Exit::Failed.because(cause)),
-            Err(cause) => {
-                output::error(cause);
-                return Ok(roll);
-            }
-        }
+        self.note(name, status);
+        is_new || has_connected
     }
-}
 
-/// Sends what only the broker answers.
-pub(super) async fn tell(
-    console: &mut Console,
-    call: &Call,
-    targets: &[Target],
-    timeout: Duration,
-) -> Result<(), Failure> {
-    call.send(console, targets)?;
-    let taken = async {
-        while console.next().await.map_err(|cause| Exit::Failed.because(cause))? != Heard::Sent {}
-        Ok(())
-    };
-    let silent = |_| Exit::Unanswered.because("the broker did not answer");
-    tokio::time::timeout(timeout, taken).await.map_err(silent)?
+    /// Whether a robot has yet to reply, or to finish.
+    pub(super) fn awaits(&self, is_late: bool) -> bool {
+        self.robots().any(|(_, robot)| match self.call.verdict(robot) {
+            Verdict::Done | Verdict::Clash => false,
+            // A robot that is away may be back in time for a repeat.
+            Verdict::Unanswered if self.call.stops() => !is_late,
+            Verdict::Unanswered if self.call.is_running(robot) => !robot.is_absent() && !robot.has_restarted,
+            Verdict::Unanswered => !robot.is_absent() && !is_late,
+            // A robot that cannot tell a repeat begins to stop anew at each, and settles only after the last.
+            Verdict::Failed => {
+                !is_late
+                    && self.call.order == Order::Estop
+                    && robot.answer().is_some_and(|it| it.instance.is_none())
+            }
+        })
+    }
 }

@@ -1,5 +1,7 @@
 //! A roll call, for people and for programs.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value, json};
 use skillrt_host::contracts::status::SkillStatus;
 use skillrt_host::contracts::trace::Outcome;
@@ -17,19 +19,28 @@ use crate::output::{self, Span, Table, Tone};
 pub(super) fn roll(roll: &Roll, context: &Context) -> Exit {
     let with = |verdict| -> Vec<String> {
         roll.robots()
-            .filter(|(_, it)| roll.verdict(it) == verdict)
+            .filter(|(_, it)| roll.call.verdict(it) == verdict)
             .map(|(name, _)| name.to_string())
             .collect()
     };
-    let (failed, unanswered) = (with(Verdict::Failed), with(Verdict::Unanswered));
+    let [failed, unanswered, clashes] = [Verdict::Failed, Verdict::Unanswered, Verdict::Clash].map(with);
     let robots: Map<_, _> = roll.robots().map(|(name, robot)| (name.to_string(), to_json(robot))).collect();
-    let all = json!({ "id": roll.call.id, "robots": robots, "failed": failed, "unanswered": unanswered });
+    let all = json!({
+        "id": roll.call.id, "robots": robots, "failed": failed, "unanswered": unanswered, "clashes": clashes,
+        "doubts": roll.doubts,
+    });
     context.print(&all, |_| match roll.call.order {
         _ if robots.is_empty() => {}
         Order::Ping => list(roll),
         _ => replies(roll),
     });
-    let exit = unanswered_exit(&unanswered, robots.len());
+    let mut exit = unanswered_exit(&unanswered, robots.len(), &roll.doubts);
+    for name in &clashes {
+        output::error(format!(
+            "two or more robots have the `robotId` {name}, and take turns on the broker; give each its own"
+        ));
+        exit = Some(Exit::Unanswered);
+    }
     if !failed.is_empty() {
         output::error(format!(
             "{} of {} refused or failed: {}",
@@ -37,16 +48,32 @@ pub(super) fn roll(roll: &Roll, context: &Context) -> Exit {
             robots.len(),
             failed.join(", ")
         ));
+        exit.get_or_insert(Exit::Failed);
     }
-    exit.unwrap_or(Exit::success_if(failed.is_empty()))
+    let found_no_run =
+        |robot: &Robot| robot.answer().and_then(|it| it.cancelled.as_ref()).is_some_and(Vec::is_empty);
+    if let (None, Some(id)) = (exit, &roll.call.id)
+        && roll.robots().all(|(_, robot)| found_no_run(robot))
+    {
+        output::error(format!("no run of {id} is under way, so nothing was cancelled"));
+        exit = Some(Exit::NotFound);
+    }
+    if roll.call.stops()
+        && roll.is_for_a_group()
+        && exit.is_none()
+        && !roll.robots().any(|(_, it)| it.is_on_roster)
+    {
+        output::warning("this desk had no roster of these robots yet; check that the list has them all");
+    }
+    exit.unwrap_or(Exit::Success)
 }
 
-/// Says who did not answer, if anyone did not.
-pub(super) fn unanswered_exit(unanswered: &[String], of: usize) -> Option<Exit> {
+/// Says who did not answer, if anyone did not, and why another may have been missed.
+pub(super) fn unanswered_exit(unanswered: &[String], of: usize, doubts: &BTreeSet<String>) -> Option<Exit> {
+    doubts.iter().for_each(output::error);
     match unanswered.len() {
-        _ if of == 0 => {
-            output::error("no robot answered, and the broker knows of none; check --group and the prefix")
-        }
+        0 if !doubts.is_empty() => {}
+        _ if of == 0 => output::error("no robot answered, and none is known; check --group and the prefix"),
         0 => return None,
         count => output::error(format!("{count} of {of} did not answer: {}", unanswered.join(", "))),
     }
@@ -65,32 +92,64 @@ fn to_json(robot: &Robot) -> Value {
 fn list(roll: &Roll) {
     let mut table = Table::with_header(["ROBOT", "STATE", "E-STOP", "GROUPS", "SKILLS"]);
     for (name, robot) in roll.robots() {
-        let Some(status) = &robot.status else {
-            table.row([name.into(), Tone::Bad.on("unknown")]);
-            continue;
+        let faults = robot.answer().map_or(&[][..], |answer| &answer.faults);
+        let state = match (&robot.status, &robot.reply) {
+            _ if roll.call.verdict(robot) == Verdict::Clash => Tone::Bad.on("CLASH"),
+            _ if !faults.is_empty() => Tone::Bad.on("faulted"),
+            (Some(status), _) if robot.reply.is_some() != robot.is_absent() => presence(status),
+            (_, Some(_)) => Tone::Good.on("online"),
+            (Some(_), None) => Tone::Bad.on("silent"),
+            (None, None) => Tone::Bad.on(if robot.is_on_roster { "absent" } else { "unknown" }),
         };
-        let is_silent = robot.reply.is_none() && !robot.is_absent();
-        let state = if is_silent { Tone::Bad.on("silent") } else { presence(status) };
-        let groups = listed(status.groups.iter().map(ToString::to_string));
-        table.row([name.into(), state, estop(status), groups.into(), skills(status).into()]);
+        let groups = listed(robot.groups.iter().flatten().map(ToString::to_string));
+        // What a silent robot said last may no longer hold.
+        let current = robot.status.as_ref().filter(|_| robot.reply.is_some() != robot.is_absent());
+        let skills = robot.status.as_ref().map_or_else(|| "-".to_owned(), skills);
+        table.row([
+            name.into(),
+            state,
+            estop(current.and_then(|status| status.estop)),
+            groups.into(),
+            skills.into(),
+        ]);
     }
     table.print();
+    for (name, robot) in roll.robots() {
+        robot
+            .answer()
+            .iter()
+            .flat_map(|answer| &answer.faults)
+            .for_each(|fault| output::warning(format!("{name}: {fault}")));
+    }
 }
 
 fn replies(roll: &Roll) {
     let mut table = Table::with_header(["ROBOT", "ANSWER", "DETAIL"]);
     for (name, robot) in roll.robots() {
-        let silence = match robot.status.as_ref().map(|status| status.state) {
+        let silence = match robot.status.as_ref().map(|status| (status.state, &status.instance)) {
+            None if robot.is_on_roster => "it is on the roster, and the broker has no status of it",
             None => "the broker has never heard of it",
-            Some(Presence::Offline) => "it is offline",
-            Some(Presence::Lost) => "its connection was lost",
-            Some(Presence::Online) => "the broker takes it to be online",
+            Some((Presence::Offline, _)) => "it is offline",
+            Some((Presence::Lost, _)) => "its connection was lost",
+            Some((_, None)) if roll.call.order == Order::Pause => {
+                "its skillrt is too old to be paused from here"
+            }
+            Some(_) if robot.has_restarted => "it has restarted",
+            Some(_) => "the broker takes it to be online",
         };
         let [answer, detail] = match &robot.reply {
+            _ if roll.call.verdict(robot) == Verdict::Clash => [
+                Tone::Bad.on("CLASH"),
+                "several robots have this id, and one may have missed the order".into(),
+            ],
             None => [Tone::Bad.on("no answer"), silence.into()],
-            Some(_) if roll.is_running(robot) => {
+            Some(_) if roll.call.is_running(robot) => {
                 [Tone::Bad.on("no outcome"), format!("it accepted the event; {silence}").into()]
             }
+            Some(News::Answer(Answer { actuators: None, .. })) if roll.call.awaits_actuators => [
+                Tone::Bad.on("not confirmed"),
+                "its runs are cancelled, and its skillrt is too old to say more".into(),
+            ],
             Some(news) => describe(news),
         };
         table.row([name.into(), answer, detail]);
@@ -118,7 +177,7 @@ fn describe_report(report: &Report) -> [Span; 2] {
     let run = report.run_id.as_ref().map(|run_id| format!("run {run_id}"));
     match &report.state {
         Progress::Accepted => [Tone::Good.on("accepted"), run.as_deref().unwrap_or("deployed").into()],
-        Progress::Rejected(Refusal { code, reason, .. })
+        Progress::Rejected(Refusal { code, reason, unrecorded: false, .. })
             if [Refusal::CURRENT, Refusal::DUPLICATE].contains(&&**code) =>
         {
             [Tone::Warning.on(code), reason.into()]
@@ -145,28 +204,26 @@ fn gist(ending: &Ending) -> Option<String> {
 }
 
 fn describe_answer(answer: &Answer) -> [Span; 2] {
-    match (&answer.cancelled, &answer.actuators) {
-        (Some(runs), _) if runs.is_empty() => ["nothing".into(), "no such run is under way".into()],
-        (Some(runs), _) => {
-            [Tone::Good.on("cancelled"), listed(runs.iter().map(|id| format!("run {id}"))).into()]
-        }
-        (_, Some(actuators)) => {
-            let word = match answer.halt() {
-                Halt::Stopped => Tone::Good.on("stopped"),
-                Halt::Sent => "stop sent".into(),
-                Halt::Faulted | Halt::Unknown => Tone::Bad.on("MAY BE MOVING"),
-            };
-            let states = actuators.iter().map(|(name, state)| format!("{name} {state:?}").to_lowercase());
-            let unlatched =
-                (answer.latched == Some(false)).then(|| "a restart would release the e-stop".to_owned());
-            [word, listed(states.chain(unlatched)).into()]
-        }
-        _ => [answer.to.into(), "".into()],
-    }
+    let runs = answer.cancelled.iter().flatten().map(|id| format!("run {id}"));
+    let states =
+        answer.actuators.iter().flatten().map(|(name, state)| format!("{name} {state:?}").to_lowercase());
+    let undone = if answer.to == Order::Pause { "resume the triggers" } else { "release the e-stop" };
+    let unlatched = (answer.latched == Some(false)).then(|| format!("a restart would {undone}"));
+    let word = match (answer.halt(), &answer.cancelled, &answer.actuators) {
+        (Halt::Faulted | Halt::Unknown, ..) => Tone::Bad.on("MAY BE MOVING"),
+        (_, Some(runs), _) if !runs.is_empty() => Tone::Good.on("cancelled"),
+        (_, Some(_), None) => return ["nothing".into(), "no such run is under way".into()],
+        (_, _, None) if answer.to == Order::Pause => Tone::Good.on("paused"),
+        (_, _, None) => answer.to.into(),
+        (Halt::Sent, ..) => "stop sent".into(),
+        (Halt::Stopped, ..) => Tone::Good.on("stopped"),
+    };
+    [word, listed(runs.chain(states).chain(unlatched)).into()]
 }
 
 fn presence(status: &RobotStatus) -> Span {
     match status.state {
+        Presence::Online if status.clash => Tone::Bad.on("CLASH"),
         Presence::Online if status.paused == Some(true) => Tone::Warning.on("paused"),
         Presence::Online => Tone::Good.on("online"),
         Presence::Offline => Tone::Warning.on("offline"),
@@ -174,8 +231,8 @@ fn presence(status: &RobotStatus) -> Span {
     }
 }
 
-fn estop(status: &RobotStatus) -> Span {
-    match status.estop {
+fn estop(is_engaged: Option<bool>) -> Span {
+    match is_engaged {
         Some(true) => Tone::Bad.on("ENGAGED"),
         Some(false) => "released".into(),
         None => "unknown".into(),

@@ -1,0 +1,138 @@
+//! The robots that a desk has heard of. A broker may forget one, or never tell of it, and it must still be missed (S14).
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use skillrt_files::{create_group_folder, replace};
+use skillrt_store::set_aside;
+
+use super::{FleetSettings, Name};
+use crate::home::Home;
+
+const VERSION: u32 = 1;
+
+/// Each robot with its groups, where they are known.
+pub type Members = BTreeMap<Name, Option<BTreeSet<Name>>>;
+
+/// One fleet's part of the roster file. Every method waits for the disk.
+#[derive(Clone)]
+pub struct Roster {
+    file: PathBuf,
+    /// The broker's address and the topic prefix.
+    fleet: String,
+}
+
+/// Why the roster cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum RosterError {
+    /// It is not JSON of this format. The next change sets it aside.
+    #[error("the roster {0} is damaged ({1})")]
+    Damaged(PathBuf, serde_json::Error),
+    /// A later release wrote it, so it is left alone.
+    #[error("the roster {0} has version {1}, which needs a newer skillrt")]
+    Newer(PathBuf, u32),
+    /// The system refused it.
+    #[error("the roster {0} cannot be used: {1}")]
+    Unusable(PathBuf, io::Error),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Contents<F = BTreeMap<String, Members>> {
+    version: u32,
+    fleets: F,
+}
+
+impl Roster {
+    /// The roster of `fleet`: in the home, or else among the user's own files. It never makes a home, since
+    /// other commands would then take that for the robot's.
+    pub fn of(fleet: &FleetSettings) -> Self {
+        let is_closed = |home: &Home| {
+            std::fs::read_dir(home.state_dir()).is_err_and(|error| error.kind() != io::ErrorKind::NotFound)
+        };
+        let home = Home::locate().ok().filter(|home| home.root().is_dir() && !is_closed(home));
+        let own = || std::env::home_dir().unwrap_or_default().join(".local/state/skillrt");
+        Self::in_folder(&home.map_or_else(own, |home| home.state_dir()), fleet)
+    }
+
+    fn in_folder(folder: &Path, fleet: &FleetSettings) -> Self {
+        let fleet = format!("{}/{}", fleet.url.address(), fleet.topic_prefix);
+        Self { file: folder.join("fleet/roster.json"), fleet }
+    }
+
+    /// The robots that have been heard of.
+    pub fn load(&self) -> Result<Members, RosterError> {
+        Ok(self.read()?.remove(&self.fleet).unwrap_or_default())
+    }
+
+    /// Applies `change` to what the file holds by now, since another command may have written it.
+    pub fn update(&self, change: impl FnOnce(&mut Members)) -> Result<(), RosterError> {
+        let unusable = |error| RosterError::Unusable(self.file.clone(), error);
+        let folder = self.file.parent().expect("the file is in a folder");
+        folder.parent().into_iter().chain([folder]).try_for_each(create_group_folder).map_err(unusable)?;
+        let lock = File::open(folder).map_err(unusable)?;
+        lock.lock().map_err(unusable)?;
+        let mut fleets = match self.read() {
+            Err(RosterError::Damaged(..)) => {
+                set_aside(&self.file).map(|_| BTreeMap::new()).map_err(unusable)?
+            }
+            read => read?,
+        };
+        change(fleets.entry(self.fleet.clone()).or_default());
+        replace(&self.file, super::messages::encode(&Contents { version: VERSION, fleets }).as_bytes())
+            .map_err(unusable)
+    }
+
+    fn read(&self) -> Result<BTreeMap<String, Members>, RosterError> {
+        let bytes = match std::fs::read(&self.file) {
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                return Ok(BTreeMap::new());
+            }
+            read => read.map_err(|error| RosterError::Unusable(self.file.clone(), error))?,
+        };
+        let damaged = |error| RosterError::Damaged(self.file.clone(), error);
+        let json = super::inbox::without_mark(&bytes);
+        match serde_json::from_slice::<Contents<Option<serde::de::IgnoredAny>>>(json)
+            .map_err(damaged)?
+            .version
+        {
+            ..=VERSION => serde_json::from_slice(json).map(|all: Contents| all.fleets).map_err(damaged),
+            version => Err(RosterError::Newer(self.file.clone(), version)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn roster(folder: &Path, url: &str) -> Roster {
+        Roster::in_folder(folder, &FleetSettings::at(&url.to_owned().try_into().unwrap()))
+    }
+
+    #[test]
+    fn version_1_opens_whole_and_each_broker_has_its_own_robots() {
+        let folder = tempfile::tempdir().unwrap();
+        let [plant, bench] = ["mqtt://Plant/", "mqtt://bench"].map(|url| roster(folder.path(), url));
+        let stored =
+            r#"{"version":1,"fleets":{"plant:1883/skillrt":{"amr-1":["aisle","all"],"amr-2":null}}}"#;
+        replace(&plant.file, stored.as_bytes()).unwrap();
+        bench.update(|members| drop(members.insert("rig".parse().unwrap(), None))).unwrap();
+        let members = serde_json::json!([plant.load().unwrap(), bench.load().unwrap()]);
+        assert_eq!(
+            members,
+            serde_json::json!([{ "amr-1": ["aisle", "all"], "amr-2": null }, { "rig": null }])
+        );
+    }
+
+    #[test]
+    fn a_newer_roster_is_never_overwritten() {
+        let folder = tempfile::tempdir().unwrap();
+        let roster = roster(folder.path(), "mqtt://plant");
+        replace(&roster.file, br#"{"version":2}"#).unwrap();
+        assert!(matches!(roster.update(|_| {}), Err(RosterError::Newer(_, 2))));
+        assert_eq!(std::fs::read(&roster.file).unwrap(), br#"{"version":2}"#);
+    }
+}

@@ -1,0 +1,44 @@
+//! Brokers that lack something.
+
+use super::*;
+
+#[test]
+fn a_broker_that_hangs_up_on_version_5_gets_the_setting_named_and_an_estop_all_the_same() {
+    let broker = Broker::nats();
+    let mut mistaken = Robot::new("r1", &broker.url(), json!({}));
+    mistaken.start();
+    let reason = mistaken.until_down();
+    assert!(reason.contains("set `protocol` to") && reason.contains("\"3.1.1\""), "{reason}");
+    let robot = Robot::online("r2", &broker, json!({}));
+    operate_from(&mistaken.home, "estop").exited(0);
+    assert_eq!(robot.status()["estop"], true);
+}
+
+#[test]
+fn a_broker_with_no_retain_or_no_qos_1_has_its_lack_named() {
+    for (setting, lack) in [("retain_available false", "retain"), ("max_qos 0", "QoS 1")] {
+        let broker = Broker::guarded(|_| format!("allow_anonymous true\n{setting}"));
+        for protocol in ["5", "3.1.1"] {
+            let url = format!("mqtt://127.0.0.1:{}", broker.guarded_port);
+            let mut robot = Robot::new("r1", &url, json!({ "protocol": protocol }));
+            robot.start();
+            let reason = robot.until_down();
+            assert!(reason.contains(lack) && reason.contains("the will"), "{reason}");
+        }
+    }
+}
+
+#[test]
+fn s14_an_estop_that_the_broker_cannot_retain_is_sent_and_fails() {
+    let broker = Broker::guarded(|_| "retain_available false".to_owned());
+    let answer = json!({ "to": "estop", "actuators": {}, "latched": true }).to_string();
+    let answer = move |_: &Message| Some(("skillrt/robots/r1/answers".to_owned(), answer.clone()));
+    let _robot = Client::answering(broker.port, "skillrt/groups/all/estop", answer);
+    at_once(["5", "3.1.1"], |protocol| {
+        let estop = operate_from(
+            &Home::new(),
+            &format!("estop --retain --url {} --protocol {protocol}", broker.url()),
+        );
+        estop.exited(1).says(&["stopped", "not retained"]);
+    });
+}
