@@ -244,6 +244,33 @@ fn s4_clients_that_say_nothing_cannot_keep_the_estop_out() {
 }
 
 #[test]
+fn s8_with_no_daemon_every_entry_that_can_be_read_is_stopped_whatever_else_is_wrong() {
+    let mistakes = [
+        ("skillscript.config.json", r#"{ "traceMod": "on" }"#, "traceMod"),
+        ("skillscript.config.json", "{", "skillscript.config.json"),
+        (".env", "oops\nPORT=@PORT@\n", ".env:1"),
+        (".env", "PORT=@PORT@ # the left one\n", ".env:1"),
+        ("connectors.json", r#"{ "bad": { "class": "SerialConnector" }, "motor": @ENTRY@ }"#, "bad"),
+        ("connectors.json", r#"{ "bad": { "class": oops }, "motor": @ENTRY@, }"#, "connectors.json:1"),
+        ("connectors.json", r#"{ "substrate": 1, "motor": @ENTRY@ }"#, "substrate"),
+        ("state", "a file in the folder's place", "state"),
+    ];
+    for (order, (file, text, named)) in
+        ["estop", "stop"].into_iter().flat_map(|order| mistakes.map(|it| (order, it)))
+    {
+        let device = Device::motor();
+        let (mut entry, port) = (device.entry(), device.path().display().to_string());
+        entry["config"]["path"] = json!("${PORT}");
+        let home = wired(&json!({ "motor": entry }));
+        home.write(".env", format!("PORT={port}\n"));
+        home.write(file, text.replace("@PORT@", &port).replace("@ENTRY@", &entry.to_string()));
+        home.run(&[order]).exited(1).says(&[named, "motor  stopped"]);
+        device.assert_received(&["STOP"]);
+        assert_eq!(state(&home, "estop").exists(), order == "estop" && file != "state");
+    }
+}
+
+#[test]
 fn s8_a_read_only_home_is_stopped_and_not_called_latched() {
     let device = Device::motor();
     let home = home_with(&device);

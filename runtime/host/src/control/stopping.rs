@@ -2,9 +2,13 @@
 
 use std::path::Path;
 
+use serde_json::Map;
+use skillrt_connectors::Entry;
+
 use crate::home::Home;
-use crate::settings::{ConfigError, Flags, Settings};
+use crate::settings::{ConfigError, Flags, JsonFile, Settings};
 use crate::status::{ActuatorState, ConnectorStatus, LinkState};
+use crate::wiring::Wiring;
 use crate::{Setup, Status, control};
 
 /// The actuators that may still be moving, each with the reason.
@@ -18,7 +22,28 @@ impl Setup {
     /// If there are errors, the setup has default settings and those actuators whose entries could be read. It is then
     /// fit only for [`Mode::Stop`](crate::Mode::Stop).
     pub fn load_to_stop(home: &Home) -> Result<(Self, Vec<ConfigError>), ConfigError> {
-        Ok((Self::load(Settings::load(home.clone(), &Flags::default())?)?, Vec::new()))
+        let mut errors = match Settings::load(home.clone(), &Flags::default()).and_then(Self::load) {
+            Ok(setup) => return Ok((setup, Vec::new())),
+            Err(error) => vec![error],
+        };
+        let settings = Settings::salvage(home.clone())?;
+        let (file, error) = JsonFile::salvage_entries(&settings.paths.connectors);
+        errors.extend(error.filter(|error| !errors.contains(error)));
+        let mut actuators = Map::new();
+        for (name, written) in file.keys_of(&[]).filter_map(|name| Some((name, file.get(&[name])?))) {
+            let expanded = file.expanded(&[name], &settings.environment).ok();
+            match expanded.and_then(|entry| Entry::parse(name, &entry).ok()) {
+                Some(entry) => actuators.extend(entry.motion().map(|_| (name.to_owned(), written.clone()))),
+                None if Entry::may_be_actuator(written) => errors.push(ConfigError::new(
+                    format!("{}: {name}", file.path().display()),
+                    "this entry cannot be read, so its device was sent no stop",
+                    "stop it by other means; `skillrt doctor` names the mistake",
+                )),
+                None => {}
+            }
+        }
+        let wiring = Wiring::read(JsonFile::of(file.path(), actuators), &settings)?;
+        Ok((Self::with(settings, wiring), errors))
     }
 
     /// Whether it has actuators, and each one's serial port is there and not in use. This opens nothing.

@@ -36,6 +36,19 @@ impl Environment {
         Ok(Self { variables, file })
     }
 
+    /// The lines of `text` that can be read, less their comments, under this process's variables.
+    pub(super) fn salvage(file: PathBuf, text: &str) -> Self {
+        let read = |line: &str| parse(&file, line).ok().filter(|set| set.values().all(|it| !it.is_doubtful));
+        let lines =
+            text.split(['\n', '\r']).filter_map(|line| read(line).or_else(|| read(line.split('#').next()?)));
+        let mut variables: BTreeMap<_, _> = lines.flatten().collect();
+        for (name, value) in std::env::vars_os() {
+            let variable = Variable { value: value.to_string_lossy().into(), line: None, is_doubtful: false };
+            variables.insert(name.to_string_lossy().into(), variable);
+        }
+        Self { variables, file }
+    }
+
     /// The value of one variable.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.variables.get(name).map(|variable| variable.value.as_str())

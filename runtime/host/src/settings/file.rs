@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::ConfigError;
 
-const MAX_BYTES: u64 = 4 << 20;
+pub(super) const MAX_BYTES: u64 = 4 << 20;
 
 /// The file's text without its byte-order mark, or `None` if there is no such file.
 pub(super) fn read_text(path: &Path) -> Result<Option<String>, ConfigError> {

@@ -40,6 +40,11 @@ impl JsonFile {
         Ok(Self { path: path.to_owned(), text, root })
     }
 
+    /// What was salvaged of the file at `path`. It has no lines.
+    pub(crate) fn of(path: &Path, root: Map<String, Value>) -> Self {
+        Self { path: path.to_owned(), text: String::new(), root }
+    }
+
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }

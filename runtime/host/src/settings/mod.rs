@@ -8,6 +8,7 @@ mod error;
 mod file;
 mod json;
 mod layers;
+mod salvage;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -202,6 +203,16 @@ impl Settings {
         let environment = Environment::load(home.env_file(), variables)?;
         let config = flags.config.clone().unwrap_or_else(|| home.config_file());
         let file = JsonFile::load(&config, flags.config.is_some())?;
+        Self::read(home, flags, environment, file)
+    }
+
+    fn read(
+        home: Home,
+        flags: &Flags,
+        environment: Environment,
+        file: JsonFile,
+    ) -> Result<Self, ConfigError> {
+        let config = file.path().to_owned();
         let mut layers = Layers::new(&environment, &file);
         for key in ["fleet", "mode", "pollIntervalSeconds"] {
             layers.allow(key);
