@@ -33,12 +33,24 @@ fn s14_an_estop_that_the_broker_cannot_retain_is_sent_and_fails() {
     let broker = Broker::guarded(|_| "retain_available false".to_owned());
     let answer = json!({ "to": "estop", "actuators": {}, "latched": true }).to_string();
     let answer = move |_: &Message| Some(("skillrt/robots/r1/answers".to_owned(), answer.clone()));
-    let _robot = Client::answering(broker.port, "skillrt/groups/all/estop", answer);
+    let _robot = Client::answering(broker.port, "skillrt/robots/r1/estop", answer);
     at_once(["5", "3.1.1"], |protocol| {
         let estop = operate_from(
             &Home::new(),
-            &format!("estop --retain --url {} --protocol {protocol}", broker.url()),
+            &format!("estop --retain --robot r1 --url {} --protocol {protocol}", broker.url()),
         );
         estop.exited(1).says(&["stopped", "not retained"]);
     });
+}
+
+/// RabbitMQ sends no retained message to a wildcard filter. To the desk, that is a robot that has left no status.
+#[test]
+fn s14_a_new_desk_on_a_broker_that_lists_no_robots_does_not_vouch_for_the_fleet() {
+    let (broker, desk) = (Broker::start(), Home::new());
+    let answer = json!({ "to": "estop", "actuators": { "base": "stopped" }, "latched": true }).to_string();
+    let answer = move |_: &Message| Some(("skillrt/robots/r1/answers".to_owned(), answer.clone()));
+    let _robot = Client::answering(broker.port, "skillrt/groups/all/estop", answer);
+    let estop = || operate_from(&desk, &format!("estop --url {}", broker.url()));
+    estop().exited(69).says(&["base stopped", "does not list its robots"]);
+    estop().exited(0);
 }

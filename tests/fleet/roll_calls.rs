@@ -190,3 +190,13 @@ fn s14_watch_takes_no_retained_online_for_a_living_robot() {
     );
     operate(&broker, "watch --for 1s").exited(69).says(&["did not answer: dead"]);
 }
+
+#[test]
+fn an_estop_takes_its_url_from_an_env_file_that_does_not_load() {
+    let broker = Broker::start();
+    let (robot, desk) = (Robot::online("r1", &broker, json!({})), Home::new());
+    desk.write("skillscript.config.json", r#"{"fleet": {"url": "${BROKER}"}}"#);
+    desk.write(".env", format!("nonsense\nBROKER={}\n", broker.url()));
+    operate_from(&desk, "estop").exited(0).says(&["sets nothing"]);
+    assert_eq!(robot.status()["estop"], true);
+}

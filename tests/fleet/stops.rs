@@ -58,7 +58,10 @@ fn a_cancel_finds_its_run_by_either_id_even_straight_after_the_event(broker: Bro
         let end = fleet.report_where(|report| report["id"] == id && report["state"] != "accepted");
         assert!(end["code"] == "cancelled" || end["errors"][0]["class"] == "RunCancelled", "{end}");
     }
+    // NATS may let an event, at QoS 0, pass the cancel before it.
+    let answers = broker.watch(&robot.topic("answers"));
     fleet.send(&robot.topic("cancel"), json!({ "id": "later" }));
+    answers.wait_for(|answer| answer.json()["id"] == "later");
     fleet.fire(&robot, "go", "later");
     assert_eq!(fleet.report("later", "finished")["outcome"], "clean");
 }

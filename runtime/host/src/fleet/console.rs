@@ -111,8 +111,8 @@ impl Console {
         self.session.publish(&message).map(|_| self.unacknowledged += 1).map_err(|error| error.to_string())
     }
 
-    /// Asks for one robot's retained status by name, since some brokers send none to a wildcard.
-    pub fn ask_status(&mut self, robot: &Name) {
+    /// Asks for one robot's retained status by name, since some brokers send none to a wildcard. `+` asks for all.
+    pub fn ask_status(&mut self, robot: impl std::fmt::Display) {
         self.session.try_subscribe(self.settings.topic_prefix.feed(robot, Feed::Status), Qos::AtMostOnce);
     }
 

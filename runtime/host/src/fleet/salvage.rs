@@ -1,10 +1,10 @@
 //! Finds the broker in settings that do not load, so that a mistake in them keeps no stop from being sent.
 
-use serde_json::{Deserializer, Map, Value};
+use serde_json::{Map, Value};
 
 use super::FleetSettings;
 use crate::home::Home;
-use crate::settings::likely_meant;
+use crate::settings::{Settings, likely_meant, salvage};
 
 /// What a desk needs. Each group is kept if it makes sense together with those before it.
 const KEYS: [&[&str]; 7] = [
@@ -20,25 +20,17 @@ const KEYS: [&[&str]; 7] = [
 impl FleetSettings {
     /// As much of the home's `fleet` as can be read, if that includes its `url`.
     pub fn salvage(home: &Home) -> Option<Self> {
-        let bytes = std::fs::read(home.config_file()).ok()?;
-        from_text(&String::from_utf8_lossy(&bytes), |text| (!text.contains("${")).then(|| text.to_owned()))
+        let environment = Settings::salvage(home.clone()).ok()?.environment;
+        from_text(&salvage::text_of(&home.config_file()), |text| environment.expand(text).ok())
     }
 }
 
 fn from_text(text: &str, expand: impl Fn(&str) -> Option<String>) -> Option<FleetSettings> {
-    let is_code = |line: &&str| !line.trim_start().starts_with(['/', '#']);
-    // UTF-16 has a zero beside each ASCII letter.
-    let text = text
-        .replace('\0', "")
-        .replace(['“', '”'], "\"")
-        .lines()
-        .filter(is_code)
-        .collect::<Vec<_>>()
-        .join("\n");
-    let (_, fleet) = keys_in(&text).find(|(key, _)| key == "fleet")?;
-    let members: Vec<_> = match value_at(fleet) {
-        Some(Value::Object(members)) => members.into_iter().collect(),
-        _ => keys_in(fleet).filter_map(|(key, rest)| Some((key, value_at(rest)?))).collect(),
+    // If the object itself is broken, its members are found among those of the file.
+    let found = salvage::members(&text.replace(['“', '”'], "\""), |_| true);
+    let members: Vec<_> = match found.iter().find(|(key, _)| key == "fleet") {
+        Some((_, Value::Object(members))) => members.clone().into_iter().collect(),
+        _ => found,
     };
     let member = |wanted: &str| {
         let is_misspelt =
@@ -58,18 +50,6 @@ fn from_text(text: &str, expand: impl Fn(&str) -> Option<String>) -> Option<Flee
         let more = kept.clone().into_iter().chain(group.iter().filter_map(|key| member(key))).collect();
         if read(&more).is_some() { more } else { kept }
     }))
-}
-
-/// Each `"key":`, with the text that follows it.
-fn keys_in(text: &str) -> impl Iterator<Item = (String, &str)> {
-    text.match_indices('"').filter_map(|(start, _)| {
-        let (key, rest) = text[start + 1..].split_once('"')?;
-        Some((key.to_owned(), rest.trim_start().strip_prefix(':')?))
-    })
-}
-
-fn value_at(text: &str) -> Option<Value> {
-    Deserializer::from_str(text).into_iter().next()?.ok()
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ mod error;
 mod file;
 mod json;
 mod layers;
-mod salvage;
+pub(crate) mod salvage;
 #[cfg(test)]
 mod tests;
 mod value;

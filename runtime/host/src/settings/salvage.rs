@@ -49,7 +49,7 @@ impl JsonFile {
 }
 
 /// As much of the file as is text, in UTF-8 or in the UTF-16 that Windows saves.
-fn text_of(path: &Path) -> String {
+pub(crate) fn text_of(path: &Path) -> String {
     let mut bytes = Vec::new();
     let _ =
         std::fs::File::open(path).and_then(|file| file.take(super::file::MAX_BYTES).read_to_end(&mut bytes));
@@ -62,7 +62,7 @@ fn text_of(path: &Path) -> String {
 }
 
 /// Each `"key": value` in broken JSON whose value parses and is `wanted`. Lines that are commented out are left out.
-fn members(text: &str, wanted: impl Fn(&Value) -> bool) -> Vec<(String, Value)> {
+pub(crate) fn members(text: &str, wanted: impl Fn(&Value) -> bool) -> Vec<(String, Value)> {
     let is_comment = |line: &&str| ["//", "#"].iter().any(|mark| line.trim_start().starts_with(mark));
     let text: String = text.split_inclusive('\n').filter(|line| !is_comment(line)).collect();
     let key = Regex::new(r#""([^"\\\n]+)"\s*:"#).expect("the pattern is valid");

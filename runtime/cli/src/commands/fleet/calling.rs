@@ -17,6 +17,10 @@ use crate::output::{self, Tone};
 const REPEAT_EVERY: Duration = Duration::from_millis(300);
 /// A robot that connects is sent the order again at once, or this soon after the last time.
 const SHORTEST_GAP: Duration = Duration::from_millis(30);
+/// Long enough for a busy broker, and for the will of a robot that froze just before the order.
+const SECOND_ASKING: Duration = Duration::from_secs(1);
+const BLIND: &str = "the broker does not list its robots and this desk had no roster, so one that is away may be \
+                     missing here; run `skillrt fleet list` while all are online";
 /// How many connections one stop may use up.
 const MOST_CONNECTIONS: usize = 4;
 
@@ -87,8 +91,15 @@ async fn listen(
     let quiet = if roll.is_for_a_group() { Console::RETAINED_QUIET } else { Duration::ZERO };
     let (late_at, repeated_at, mut known_at) = (start + timeout, start + repeat_for, start + quiet);
     let (mut sent_at, mut gap, mut is_sent, mut asked) = (start, REPEAT_EVERY, false, BTreeSet::new());
+    // With no roster, only the broker can tell of a robot that does not answer, and it must be seen to do so.
+    let (mut is_told, mut has_asked_again) = (!stops || !roll.is_for_a_group(), false);
     loop {
         let now = Instant::now();
+        let is_blind = !is_told && !roll.has_roster() && roll.robots().next().is_some();
+        if is_blind && now >= repeated_at && !std::mem::replace(&mut has_asked_again, true) {
+            console.ask_status("+");
+            known_at = now + SECOND_ASKING;
+        }
         if is_sent && now >= known_at {
             for (name, _) in
                 roll.robots().filter(|(name, it)| it.status.is_none() && asked.insert((*name).clone()))
@@ -98,7 +109,11 @@ async fn listen(
             }
         }
         let (is_late, is_known) = (now >= late_at, is_sent && now >= known_at && memory.is_loaded());
-        if now >= repeated_at && (is_late || is_known) && !roll.awaits(is_late) {
+        if now >= repeated_at
+            && (is_known || (is_late && (!is_blind || now >= known_at)))
+            && !roll.awaits(is_late)
+        {
+            roll.doubts.extend(is_blind.then(|| BLIND.to_owned()));
             return Ok(());
         }
         let repeats = stops && (now < repeated_at || roll.robots().any(|(_, robot)| robot.reply.is_none()));
@@ -118,6 +133,7 @@ async fn listen(
             Heard::Refused(why) if stops && roll.targets.len() > 1 => drop(roll.doubts.insert(why)),
             Heard::Refused(why) => return Err(Interruption::Refused(why)),
             Heard::Retained(name, status) => {
+                is_told |= !asked.contains(&name);
                 roll.note(name, status);
                 known_at = known_at.max(Instant::now() + quiet);
             }

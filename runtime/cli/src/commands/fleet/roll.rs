@@ -141,6 +141,10 @@ impl Roll {
         matches!(self.targets[..], [Target::Group(_)])
     }
 
+    pub(super) fn has_roster(&self) -> bool {
+        self.robots.values().any(|robot| robot.is_on_roster)
+    }
+
     /// The robots that the order was meant for.
     pub(super) fn robots(&self) -> impl Iterator<Item = (&Name, &Robot)> {
         self.robots.iter().filter(|(name, _)| self.is_meant_for(name))
