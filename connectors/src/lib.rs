@@ -2,27 +2,21 @@
 //!
 //! A connector is made in two steps. [`Entry::parse`] checks one entry of connectors.json and touches nothing,
 //! which is all that lint needs. [`Entry::start`] then opens its link and registers its actuator.
+//!
+//! `entry` reads entries. `device` takes every decision about a link to a machine, and `serial`, `bridge`, `mqtt` and
+//! `services` are its transports.
 
-mod args;
 mod bridge;
-mod calls;
-mod class;
-mod config;
 pub mod conformance;
+mod device;
 mod entry;
-mod ledger;
-mod link;
-mod motion;
 pub mod mqtt;
 mod port;
-mod profile;
 mod serial;
-mod tap;
-mod template;
+#[cfg(feature = "web")]
+mod services;
 #[cfg(feature = "tls")]
 pub mod tls;
-#[cfg(feature = "web")]
-mod web;
 
 /// For the fuzzer.
 #[cfg(any(test, fuzzing))]
@@ -31,11 +25,11 @@ pub mod invariants {
     pub use crate::serial::invariants::serial;
 }
 
-pub use args::check_argument;
-pub use class::{Context, Limits, class_names};
+pub use device::link::{Link, LinkState, Remarks};
+pub use device::tap::{Direction, Monitor, Traffic};
+pub use entry::args::check_argument;
+pub use entry::class::{Context, Limits, class_names};
+pub use entry::motion::{CrashStop, Motion};
 pub use entry::{Entry, EntryError, Started};
-pub use link::{Link, LinkState};
-pub use motion::{CrashStop, Motion};
-pub use tap::{Direction, Monitor, Traffic};
 #[cfg(feature = "web")]
-pub use web::{ollama::Ollama, webhook::Webhook};
+pub use services::{ollama::Ollama, webhook::Webhook};

@@ -1,119 +1,194 @@
-//! A serial port, opened for one owner. `Link::keep_open` reopens it by its path after a loss.
+//! A serial port, opened for one owner.
 //!
 //! Nothing here flushes: `tcdrain` blocks, and no timeout can interrupt it.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::{FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
-use rustix::termios;
-use tokio::io::AsyncReadExt;
-use tokio_serial::SerialStream;
+use rustix::termios::{self, ControlModes, InputModes, OptionalActions};
+use serde::Deserialize;
+use tokio::net::unix::pipe::Receiver;
+use tokio::runtime::Handle;
 
-use crate::config::Mistake;
+use crate::device::link::LinkError;
+use crate::entry::config::Mistake;
 
 /// The default of `baud`.
 pub(crate) const fn default_baud() -> u32 {
     115_200
 }
 
-/// Where a port is, and its speed. Framing is always 8N1, with no flow control.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Parity {
+    #[default]
+    None,
+    Even,
+    Odd,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum FlowControl {
+    #[default]
+    None,
+    RtsCts,
+}
+
+/// Where a port is, its speed and its framing.
 #[derive(Clone, Debug)]
 pub(crate) struct PortSettings {
     pub path: PathBuf,
     pub baud: u32,
+    pub data_bits: u8,
+    pub parity: Parity,
+    pub stop_bits: u8,
+    pub flow_control: FlowControl,
 }
 
 impl PortSettings {
+    /// 8N1, with no flow control.
+    pub(crate) fn new(path: PathBuf, baud: u32) -> Self {
+        Self { path, baud, data_bits: 8, parity: Parity::None, stop_bits: 1, flow_control: FlowControl::None }
+    }
+
     pub(crate) fn check(&self) -> Result<(), Mistake> {
-        if self.path.as_os_str().is_empty() {
-            return Err(Mistake::at(
+        let rules = [
+            (
+                self.path.as_os_str().is_empty(),
                 "path",
                 "the path is empty; name the port, as in /dev/serial/by-id/NAME",
-            ));
-        }
-        if self.baud == 0 {
-            return Err(Mistake::at(
-                "baud",
-                "0 would hang up the line; give the device's speed, such as 115200",
-            ));
-        }
-        Ok(())
+            ),
+            (self.baud == 0, "baud", "0 would hang up the line; give the device's speed, such as 115200"),
+            (!(5..=8).contains(&self.data_bits), "dataBits", "no port has that many; write 7 or 8"),
+            (!(1..=2).contains(&self.stop_bits), "stopBits", "no port has that many; write 1 or 2"),
+        ];
+        rules
+            .into_iter()
+            .find(|(is_broken, ..)| *is_broken)
+            .map_or(Ok(()), |(_, key, why)| Err(Mistake::at(key, why)))
     }
 
-    /// How long `bytes` take on the wire, at ten bits each.
+    /// How long `bytes` take on the wire.
     pub(crate) fn wire_time(&self, bytes: usize) -> Duration {
-        Duration::from_secs(bytes as u64 * 10) / self.baud
+        let bits = 1 + self.data_bits + u8::from(self.parity != Parity::None) + self.stop_bits;
+        Duration::from_secs(bytes as u64 * u64::from(bits)) / self.baud
     }
 
-    /// Opens the port. The error gives the cause and the cure.
-    pub(crate) async fn open(&self) -> Result<Port, String> {
+    /// Opens the port, to be read on the runtime `reader`.
+    pub(crate) async fn open(&self, reader: &Handle) -> Result<Port, LinkError> {
         let settings = self.clone();
         // A USB adapter can take long to open, and other links share this thread.
         let opened =
-            tokio::task::spawn_blocking(move || Port::open(&settings)).await.map_err(io::Error::from);
-        opened
-            .flatten()
-            .map_err(|error| format!("cannot open {}: {}", self.path.display(), cure(&self.path, &error)))
+            tokio::task::spawn_blocking(move || settings.configure()).await.map_err(io::Error::from)?;
+        let (descriptor, was_kept_up) = opened.map_err(|error| {
+            let cause = match error {
+                Errno::NOENT => "there is no such device; plug it in, or correct `path` (see /dev/serial/by-id)",
+                Errno::NOTTY | Errno::ISDIR => "it is not a serial port; correct `path`",
+                Errno::ACCESS => "permission denied; add this user to the port's group (usually `dialout`) and log in again",
+                Errno::BUSY | Errno::WOULDBLOCK => "it is in use; close the other program that has it open",
+                _ => &error.to_string(),
+            };
+            LinkError::Unreachable(format!("cannot open {}: {cause}", self.path.display()))
+        })?;
+        let _inside = reader.enter();
+        Ok(Port {
+            descriptor: Receiver::from_owned_fd_unchecked(descriptor)?,
+            path: self.path.clone(),
+            was_kept_up,
+        })
+    }
+
+    fn configure(&self) -> Result<(OwnedFd, bool), Errno> {
+        const PSEUDO_TERMINALS: std::ops::RangeInclusive<u32> = 136..=143;
+        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let port = rustix::fs::open(&self.path, flags, Mode::empty())?;
+        let mut line = termios::tcgetattr(&port)?;
+        rustix::fs::flock(&port, FlockOperation::NonBlockingLockExclusive)?;
+        // A pseudo-terminal would stay exclusive after its owner is killed, and lock out the next start.
+        if !PSEUDO_TERMINALS.contains(&rustix::fs::major(rustix::fs::fstat(&port)?.st_rdev)) {
+            termios::ioctl_tiocexcl(&port)?;
+        }
+        let was_kept_up =
+            line.control_modes & (ControlModes::CLOCAL | ControlModes::HUPCL) == ControlModes::CLOCAL;
+        line.make_raw();
+        // A byte that fails its check is read as 0 and not left out, or 12.5 could be read as 2.5.
+        line.input_modes = InputModes::INPCK;
+        line.input_modes.set(InputModes::ISTRIP, self.data_bits < 8);
+        // Without HUPCL, DTR stays up at the close, so the next open does not restart the board.
+        let size = [ControlModes::CS5, ControlModes::CS6, ControlModes::CS7, ControlModes::CS8];
+        line.control_modes =
+            ControlModes::CREAD | ControlModes::CLOCAL | size[usize::from(self.data_bits - 5)];
+        line.control_modes.set(ControlModes::PARENB, self.parity != Parity::None);
+        line.control_modes.set(ControlModes::PARODD, self.parity == Parity::Odd);
+        line.control_modes.set(ControlModes::CSTOPB, self.stop_bits == 2);
+        line.control_modes.set(ControlModes::CRTSCTS, self.flow_control == FlowControl::RtsCts);
+        line.set_speed(self.baud)?;
+        termios::tcsetattr(&port, OptionalActions::Now, &line)?;
+        Ok((port, was_kept_up))
     }
 }
 
 /// An open port, and its reading side. Let go of every [`PortWriter`] before dropping it.
 pub(crate) struct Port {
-    stream: SerialStream,
-    /// Closed last, so that a close which blocks can be moved to another thread.
-    copy: OwnedFd,
+    /// To the runtime, a port reads like a pipe.
+    descriptor: Receiver,
     path: PathBuf,
+    /// Whether its last user left DTR up, so that this open has restarted no board.
+    pub was_kept_up: bool,
 }
 
 impl Port {
-    fn open(settings: &PortSettings) -> io::Result<Self> {
-        let stream = SerialStream::open(&tokio_serial::new(settings.path.to_string_lossy(), settings.baud))?;
-        let copy = skillrt_safety::duplicate(&stream)?;
-        // A pseudo-terminal stays exclusive after its owner is killed, which would lock out the next start.
-        // The advisory lock still keeps a second runtime away.
-        const PSEUDO_TERMINALS: std::ops::RangeInclusive<u32> = 136..=143;
-        if PSEUDO_TERMINALS.contains(&rustix::fs::major(rustix::fs::fstat(&copy)?.st_rdev)) {
-            termios::ioctl_tiocnxcl(&copy)?;
+    /// Reads at least one byte. Cancel safe.
+    pub(crate) async fn read(&self, buffer: &mut [u8]) -> Result<usize, LinkError> {
+        // The first try asks the kernel itself, which also hands over bytes that it has not announced yet (S14).
+        let mut read = rustix::io::read(self, &mut *buffer).map_err(io::Error::from);
+        while read.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+            read = self.descriptor.readable().await.and_then(|()| self.descriptor.try_read(buffer));
         }
-        Ok(Self { stream, copy, path: settings.path.clone() })
+        let cause = match read {
+            Ok(0) => String::new(),
+            Ok(count) => return Ok(count),
+            Err(error) => format!(": {error}"),
+        };
+        Err(LinkError::Unreachable(format!("{} was disconnected{cause}", self.path.display())))
     }
 
-    /// Reads at least one byte. An error means that the port is lost, and says why. Cancel safe.
-    pub(crate) async fn read(&mut self, buffer: &mut [u8]) -> Result<usize, String> {
-        match self.stream.read(buffer).await {
-            Ok(0) => Err(format!("{} was disconnected", self.path.display())),
-            Ok(count) => Ok(count),
-            Err(error) => Err(format!("{} was disconnected: {error}", self.path.display())),
-        }
+    /// Another descriptor for the port, for a writer or for the guard.
+    pub(crate) fn writer(&self) -> io::Result<PortWriter> {
+        self.as_fd().try_clone_to_owned().map(PortWriter)
     }
 
-    /// Another descriptor for the port, for a `Wire` or for the guard.
-    pub(crate) fn writer(&self) -> Result<PortWriter, String> {
-        let copy = self.copy.try_clone();
-        copy.map(PortWriter).map_err(|error| format!("cannot use {}: {error}", self.path.display()))
+    /// Lets DTR drop at the close, so that the next open restarts a board that restarts on DTR.
+    pub(crate) fn hang_up_at_close(&self) -> io::Result<()> {
+        let mut line = termios::tcgetattr(self)?;
+        line.control_modes |= ControlModes::HUPCL;
+        Ok(termios::tcsetattr(self, OptionalActions::Now, &line)?)
+    }
+}
+
+impl AsFd for Port {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.descriptor.as_fd()
     }
 }
 
 impl Drop for Port {
     fn drop(&mut self) {
         // The last close waits up to 30 s for output that a stalled device has not taken.
-        if skillrt_safety::unsent_bytes(self.copy.as_fd()).is_ok_and(|unsent| unsent > 0)
-            && let Ok(last) = self.copy.try_clone()
-        {
-            let _ = std::thread::Builder::new().spawn(move || {
-                let _ = termios::tcdrain(&last);
-            });
+        if let Some(last) = self.writer().ok().filter(|last| last.unsent().is_ok_and(|unsent| unsent > 0)) {
+            let _ = std::thread::Builder::new().spawn(move || termios::tcdrain(&last));
         }
     }
 }
 
 /// The writing side of a [`Port`]. No method blocks or allocates.
-pub(crate) struct PortWriter(pub OwnedFd);
+pub(crate) struct PortWriter(OwnedFd);
 
 impl PortWriter {
     /// Writes as much as the port takes now, which may be nothing.
@@ -124,10 +199,12 @@ impl PortWriter {
         }
     }
 
-    /// Whether the port would take a write now.
-    pub(crate) fn has_room(&self) -> io::Result<bool> {
+    /// Fails with [`ErrorKind::WouldBlock`] unless the port would take a write now.
+    pub(crate) fn require_room(&self) -> io::Result<()> {
         let mut writable = [PollFd::new(&self.0, PollFlags::OUT)];
-        Ok(rustix::io::retry_on_intr(|| rustix::event::poll(&mut writable, Some(&Timespec::default())))? > 0)
+        let ready =
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut writable, Some(&Timespec::default())))?;
+        if ready > 0 { Ok(()) } else { Err(ErrorKind::WouldBlock.into()) }
     }
 
     /// How many written bytes have yet to leave the kernel's output queue.
@@ -139,26 +216,5 @@ impl PortWriter {
 impl AsFd for PortWriter {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
-    }
-}
-
-/// The serial library reports several causes alike, so the file itself is asked.
-fn cure(path: &Path, error: &io::Error) -> String {
-    match std::fs::metadata(path) {
-        Err(missing) if missing.kind() == ErrorKind::NotFound => {
-            "there is no such device; plug it in, or correct `path` (see /dev/serial/by-id)".to_owned()
-        }
-        Ok(file) if !file.file_type().is_char_device() => {
-            "it is not a serial port; correct `path`".to_owned()
-        }
-        _ if error.kind() == ErrorKind::PermissionDenied => {
-            "permission denied; add this user to the port's group (usually `dialout`) and log in again"
-                .to_owned()
-        }
-        // This is how the library reports a port that is locked or exclusive.
-        _ if error.kind() == ErrorKind::NotFound => {
-            format!("{error}; close the other program that is using it")
-        }
-        _ => error.to_string(),
     }
 }

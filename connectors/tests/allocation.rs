@@ -133,6 +133,7 @@ async fn s4_the_safety_thread_allocates_nothing_from_wake_up_to_write() {
     let (links, home) = (tokio::runtime::Handle::current(), env::temp_dir());
     let context = Context {
         safety: safety.clone(),
+        real_time: links.clone(),
         links,
         home,
         environment: Arc::default(),

@@ -30,7 +30,7 @@ fn doctor(home: &Home, exit_code: i32) -> Value {
 }
 
 #[test]
-fn a_healthy_device_is_sent_only_stops_with_a_daemon_and_without() {
+fn a_healthy_device_is_sent_only_stops_and_reads_with_a_daemon_and_without() {
     let motor = Device::motor();
     let home = home_with(&motor).env("SKILLSCRIPT_SHELL_ALLOWLIST", "echo");
     let alone = doctor(&home, 0);
@@ -43,8 +43,12 @@ fn a_healthy_device_is_sent_only_stops_with_a_daemon_and_without() {
         finding(&report, "warning", "gantry", "if its link is cut");
         finding(&report, "warning", "shell", "S13");
     }
-    home.run(&["doctor", "--strict"]).exited(1).says(&["stop confirmed in", "no faults"]);
-    motor.assert_received(&["STOP"]);
+    home.run(&["doctor", "--strict"]).exited(1).says(&[
+        "stop confirmed in",
+        "no faults",
+        "has sent it real stops",
+    ]);
+    motor.assert_received(&["STOP", "POS?"].repeat(3));
 }
 
 #[test]

@@ -136,3 +136,57 @@ fn s10_a_bad_entry_is_named_with_its_cure() {
         assert!(!home.execute("reach").says(&["connectors.json", place, cure]).status.success());
     }
 }
+
+#[test]
+fn a_sensor_that_has_only_a_retained_value_fails_after_its_age_limit_and_says_why() {
+    let broker = Broker::start();
+    let sensor = broker.watch("arm/force");
+    sensor.retain("arm/force", r#"{"newtons": 4}"#);
+    sensor.wait_for(|_| true);
+    let home = sensor_home(&broker.url(), json!({ "subscribe": "arm/force", "maxAgeMs": 500 }));
+    let _daemon = home.serve();
+    for _ in 0..2 {
+        home.execute("feel").exited(1).says(&["only a retained message", "maxAgeMs"]);
+    }
+}
+
+#[test]
+fn a_fault_message_ends_the_run_and_is_quoted() {
+    let broker = Broker::start();
+    let fault = json!({ "topic": "arm/alarm", "match": "overload" });
+    let (arm, home) = (arm(&broker), home_with(&broker.url(), json!({ "fault": fault })));
+    home.skill_of("reach", &[], &[MOVE, LONG_SLEEP]);
+
+    let mut run = home.spawn(&["execute", "reach", "--json"]);
+    arm.wait_for(is_move);
+    ["all is well", "overload on joint 2"].into_iter().for_each(|text| arm.publish("arm/alarm", text));
+    run.wait().exited(1).says(&["DeviceFault", "overload on joint 2"]);
+    assert_told(&arm, STOP_MOVE_STOP);
+}
+
+#[test]
+fn s6_two_unanswered_keepalives_are_a_lost_link() {
+    let broker = Broker::start();
+    let keepalive = json!({ "topic": "arm/cmd", "payload": { "do": "feed" }, "everyMs": 50, "expect": { "topic": "arm/alive" } });
+    let (arm, home) = (arm(&broker), home_with(&broker.url(), json!({ "keepalive": keepalive })));
+    home.skill_of("reach", &[], &[MOVE, LONG_SLEEP]);
+
+    let result = home.execute("reach").exited(1).says(&["two keepalives"]).json();
+    assert_eq!(stops_of(&result), json!([["arm", "link-lost", true]]));
+    assert_told(&arm, &["stop", "move", "feed", "stop"]);
+}
+
+#[test]
+fn doctor_gives_the_budget_that_a_slow_valve_needs_and_the_wills_delay() {
+    let broker = Broker::start();
+    let mut busy_until = std::time::Instant::now();
+    // It acts on one order at a time, and drops those that come meanwhile.
+    let _valve = Client::answering(broker.port, "arm/cmd", move |command| {
+        (std::time::Instant::now() >= busy_until).then_some(())?;
+        std::thread::sleep(Duration::from_millis(600));
+        busy_until = std::time::Instant::now() + Duration::from_millis(50);
+        answer(command)
+    });
+    let home = home_with(&broker.url(), json!({ "stopBudgetMs": 100 }));
+    home.run(&["doctor"]).exited(1).says(&["raise its stopBudgetMs to 1", "the will after 3s"]);
+}

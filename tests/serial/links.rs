@@ -29,7 +29,7 @@ fn s3_a_board_that_comes_back_behind_its_symlink_is_stopped_first_and_nothing_re
 }
 
 #[test]
-fn s3_nothing_is_sent_before_the_banner_and_a_banner_in_a_run_ends_it() {
+fn s3_only_the_stop_is_sent_before_the_banner_and_a_banner_in_a_run_ends_it() {
     let device = Device::motor();
     let home = home_adjusted(&device, |config| {
         config["ready"] = json!("^Gantry v");
@@ -38,17 +38,42 @@ fn s3_nothing_is_sent_before_the_banner_and_a_banner_in_a_run_ends_it() {
     home.skill_of("move", &[], &DRIVE_TWICE);
 
     let mut run = home.spawn(&["execute", "move", "--json"]);
+    device.wait_for(&["STOP"]);
     for _ in 0..20 {
         device.send(b"\xff\x00OK\nSTOPPED\n");
         sleep(Duration::from_millis(100));
     }
-    assert_eq!(device.bytes(), b"");
+    assert_eq!(device.bytes(), b"STOP\n");
     device.send("Gantry v1\n");
-    device.wait_for(&["DRIVE"]);
+    device.wait_for(&["STOP", "STOP", "DRIVE"]);
     device.send("\nGantry v1\n");
 
     assert_eq!(stops_of(&run.wait().exited(1).json()), json!([["gantry", "link-lost", true]]));
     device.assert_received(STOP_DRIVE_STOP);
+}
+
+#[test]
+fn s8_the_estop_is_written_at_once_to_a_board_that_does_not_restart() {
+    let device = Device::motor();
+    let home = home_adjusted(&device, |config| {
+        config["ready"] = json!("^Gantry v");
+        config["readyTimeoutMs"] = json!(600_000);
+    });
+    let _estop = home.spawn(&["estop"]);
+    device.wait_for(&["STOP"]);
+}
+
+#[test]
+fn a_board_greets_once_and_is_then_known_by_its_answer_since_dtr_stays_up() {
+    let device = Device::motor();
+    let home = home_adjusted(&device, |config| config["ready"] = json!("^Gantry v"));
+    home.skill_of("move", &[], &[DRIVE]);
+
+    let mut first = home.spawn(&["execute", "move"]);
+    device.wait_for(&["STOP"]);
+    device.send("Gantry v1\n");
+    first.wait().exited(0).says(&["restarted"]);
+    assert!(!home.execute("move").exited(0).stderr.contains("restarted"));
 }
 
 #[test]

@@ -2,8 +2,10 @@
 
 mod arguments;
 mod crashes;
+mod dialects;
 mod links;
 mod profiles;
+mod readings;
 mod replies;
 mod settings;
 mod stops;

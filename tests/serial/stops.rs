@@ -227,7 +227,11 @@ fn s3_a_backed_up_port_gets_whole_lines_and_then_the_stop_and_delays_no_other() 
     healthy.wait_for(&["DRIVE", "STOP"]);
     stalled.stall(false);
     run.wait().exited(1);
-    stalled.assert_received(&["STOP", &format!("SAY {text}"), "STOP"]);
+    stalled.wait_for(&["SAY", "STOP"]);
+    // How many lines the port took before it backed up is the kernel's choice.
+    let taken = stalled.lines().iter().filter(|line| line.starts_with("SAY")).count();
+    stalled
+        .assert_received(&[&["STOP"][..], &vec![format!("SAY {text}").as_str(); taken], &["STOP"]].concat());
 }
 
 #[test]

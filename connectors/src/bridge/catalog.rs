@@ -3,11 +3,13 @@
 use firmware_bridge::message::{Param, Values};
 use indexmap::IndexMap;
 use serde_json::Value;
-use skillrt_contracts::connector::{Args, ConnectorError, ToolSpec};
+use skillrt_contracts::connector::{Args, ConnectorError};
 
 use super::config::{Range, ToolLimits};
-use crate::args::{ArgSchemas, Kind, Schema};
-use crate::config::quoted;
+use crate::device::link::LinkError;
+use crate::entry::args::{ArgSchemas, Kind, Schema};
+use crate::entry::class;
+use crate::entry::config::quoted;
 
 #[derive(Debug, Default)]
 pub(super) struct Catalog {
@@ -35,23 +37,29 @@ pub(super) struct Sensor {
 }
 
 impl Catalog {
-    pub(super) fn add_tool(&mut self, name: &str, about: &str, params: &[Param<'_>]) -> Result<(), String> {
+    pub(super) fn add_tool(
+        &mut self,
+        name: &str,
+        about: &str,
+        params: &[Param<'_>],
+    ) -> Result<(), LinkError> {
         check_names(params.iter().map(|param| param.name))?;
         let args = ArgSchemas(params.iter().map(|param| (param.name.to_owned(), schema(param))).collect());
-        args.check()
-            .map_err(|mistake| format!("the firmware's {name:?}, {}: {}", mistake.path, mistake.message))?;
+        args.check().map_err(|it| {
+            LinkError::Mismatch(format!("the firmware's {name:?}, {}: {}", it.path, it.message))
+        })?;
         let number = self.count(|item| matches!(item, Item::Tool(_)));
         self.add(name, about, Item::Tool(Tool { number, args }))
     }
 
-    pub(super) fn add_sensor(&mut self, name: &str, about: &str, fields: &[&str]) -> Result<(), String> {
+    pub(super) fn add_sensor(&mut self, name: &str, about: &str, fields: &[&str]) -> Result<(), LinkError> {
         check_names(fields.iter().copied())?;
         let number = self.count(|item| matches!(item, Item::Sensor(_)));
         let fields = fields.iter().map(|&field| field.to_owned()).collect();
         self.add(name, about, Item::Sensor(Sensor { number, fields }))
     }
 
-    fn add(&mut self, name: &str, about: &str, item: Item) -> Result<(), String> {
+    fn add(&mut self, name: &str, about: &str, item: Item) -> Result<(), LinkError> {
         check_names(self.items.keys().map(String::as_str).chain(["stop", name]))?;
         self.items.insert(name.to_owned(), (about.to_owned(), item));
         Ok(())
@@ -62,20 +70,28 @@ impl Catalog {
     }
 
     /// Applies the operator's limits. One that names nothing may be misspelt, so it is an error (S10).
-    pub(super) fn tighten(&mut self, limits: &IndexMap<String, ToolLimits>) -> Result<(), String> {
+    pub(super) fn tighten(&mut self, limits: &IndexMap<String, ToolLimits>) -> Result<(), LinkError> {
         for (name, limits) in limits {
             let known = quoted(self.items.keys().map(String::as_str));
             let Some((_, Item::Tool(tool))) = self.items.get_mut(name) else {
-                return Err(format!("`tools.{name}` limits no tool; the firmware announces {known}"));
+                return Err(LinkError::Mismatch(format!(
+                    "`tools.{name}` limits no tool; the firmware announces {known}"
+                )));
             };
             for (arg, range) in &limits.args {
                 let known = quoted(tool.args.0.keys().map(String::as_str));
-                let unknown =
-                    || format!("`tools.{name}.args.{arg}` limits no argument; the tool takes {known}");
+                let unknown = || {
+                    LinkError::Mismatch(format!(
+                        "`tools.{name}.args.{arg}` limits no argument; the tool takes {known}"
+                    ))
+                };
                 narrow(tool.args.0.get_mut(arg).ok_or_else(unknown)?, range);
             }
             tool.args.check().map_err(|mistake| {
-                format!("`tools.{name}.{}` conflicts with the firmware's: {}", mistake.path, mistake.message)
+                LinkError::Mismatch(format!(
+                    "`tools.{name}.{}` conflicts with the firmware's: {}",
+                    mistake.path, mistake.message
+                ))
             })?;
         }
         Ok(())
@@ -88,10 +104,13 @@ impl Catalog {
         })
     }
 
-    pub(super) fn describe(&self) -> Vec<ToolSpec> {
+    pub(super) fn describe(&self) -> Vec<class::Tool> {
         let describe = |(name, (about, item)): (&String, &(String, Item))| match item {
-            Item::Tool(tool) => tool.args.describe(name, Some(about), false),
-            Item::Sensor(_) => ArgSchemas::default().describe(name, Some(about), true),
+            Item::Tool(tool) => tool.args.describe(name, Some(about), false).into(),
+            Item::Sensor(sensor) => class::Tool {
+                fields: Some(sensor.fields.clone()),
+                ..ArgSchemas::default().describe(name, Some(about), true).into()
+            },
         };
         self.items.iter().map(describe).collect()
     }
@@ -116,14 +135,14 @@ impl Sensor {
 }
 
 /// Names from a device reach skills and messages, so each must be a plain word, used once.
-fn check_names<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<(), String> {
+fn check_names<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<(), LinkError> {
     let mut seen = Vec::new();
     for name in names {
         let is_word = !name.is_empty() && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
         if !is_word || seen.contains(&name) {
-            return Err(format!(
+            return Err(LinkError::Mismatch(format!(
                 "the firmware announces {name:?}, which is taken or not a plain word; rename it"
-            ));
+            )));
         }
         seen.push(name);
     }
@@ -161,7 +180,7 @@ mod tests {
 
     const SPEED: Param = Param { name: "speed", minimum: -0.3, maximum: 0.3, integer: false, default: None };
 
-    fn catalog(limits: Value) -> Result<Catalog, String> {
+    fn catalog(limits: Value) -> Result<Catalog, LinkError> {
         let mut catalog = Catalog::default();
         catalog.add_tool("drive", "", &[SPEED])?;
         catalog.add_sensor("load", "", &["kg", "volts", "amps"])?;
@@ -191,7 +210,7 @@ mod tests {
             (json!({ "drive": { "args": { "sped": {} } } }), "the tool takes `speed`"),
             (json!({ "drive": { "args": { "speed": { "minimum": 1 } } } }), "conflicts with the firmware's"),
         ] {
-            let error = catalog(limits).unwrap_err();
+            let error = catalog(limits).unwrap_err().to_string();
             assert!(error.contains(expected), "{error}");
         }
     }
@@ -199,7 +218,7 @@ mod tests {
     #[test]
     fn a_name_that_is_taken_or_is_no_word_is_refused() {
         for name in ["stop", "drive", "", "a b", "\x1b[2J"] {
-            let error = catalog(json!({})).unwrap().add_sensor(name, "", &[]).unwrap_err();
+            let error = catalog(json!({})).unwrap().add_sensor(name, "", &[]).unwrap_err().to_string();
             assert!(error.contains("rename it") && !error.contains('\x1b'), "{error}");
         }
     }

@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 use skillrt_contracts::connector::{Connector, ToolSpec};
 
-use super::{Bridge, session};
-use crate::args::Kind;
-use crate::class::{Config, Setup, Stop};
-use crate::config::{Millis, Mistake};
-use crate::motion::{CrashStop, Motion};
+use super::transport::Bridge;
+use crate::device::Device;
+use crate::entry::args::Kind;
+use crate::entry::class::{Config, Setup, Stop, Tool};
+use crate::entry::config::{Millis, Mistake};
+use crate::entry::motion::{CrashStop, Motion};
 use crate::port::{self, PortSettings};
 
 pub(crate) const CLASS: &str = "BridgeConnector";
@@ -59,7 +60,12 @@ pub(super) struct Range {
 
 impl BridgeConfig {
     fn port(&self) -> PortSettings {
-        PortSettings { path: self.path.clone(), baud: self.baud }
+        PortSettings::new(self.path.clone(), self.baud)
+    }
+
+    /// Two renewals in a row may be lost before the lease lapses.
+    pub(super) fn renewal(&self) -> Duration {
+        LONGEST_RENEWAL.min(self.lease_ms.0 / 4)
     }
 
     fn check_ranges(&self) -> Result<(), Mistake> {
@@ -79,7 +85,7 @@ impl BridgeConfig {
 }
 
 impl Config for BridgeConfig {
-    fn tools(&self) -> Option<Vec<ToolSpec>> {
+    fn tools(&self) -> Option<Vec<Tool>> {
         None
     }
 
@@ -94,9 +100,7 @@ impl Config for BridgeConfig {
     }
 
     fn stop(&self) -> Option<Stop> {
-        // Two renewals in a row may be lost before the lease lapses.
-        let keepalive = Some(LONGEST_RENEWAL.min(self.lease_ms.0 / 4));
-        Some(Stop { confirms: true, keepalive, crash_stop: CrashStop::Lease })
+        Some(Stop { confirms: true, keepalive: Some(self.renewal()), crash_stop: CrashStop::Lease })
     }
 
     fn check(&self, motion: Option<&Motion>) -> Result<(), Mistake> {
@@ -119,18 +123,11 @@ impl Config for BridgeConfig {
     }
 
     fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, Mistake> {
-        let (actuator, _) = setup.actuator.expect("`check` refuses a bridge that is no actuator");
         let port = PortSettings { path: setup.context.home.join(&self.path), ..self.port() };
-        let bridge = Arc::new(Bridge {
-            config: self.clone(),
-            port,
-            link: setup.link.clone(),
-            actuator,
-            session: Mutex::default(),
-        });
-        let served = Arc::clone(&bridge);
-        setup.link.keep_open(move || session::serve(Arc::clone(&served)));
-        Ok(bridge)
+        Ok(Device::start(
+            Bridge { config: self.clone(), port, link: setup.link.clone(), session: Mutex::default() },
+            setup,
+        ))
     }
 }
 

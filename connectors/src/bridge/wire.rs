@@ -4,16 +4,18 @@ use std::fmt::Debug;
 use std::io::{self, ErrorKind, Write};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use firmware_bridge::frame::{self, MAX_FRAME};
-use firmware_bridge::message::{Call, Lease, Request, SessionId};
+use firmware_bridge::message::{Call, Lease, Request};
 use rustix::termios::{self, QueueSelector};
-use skillrt_safety::{Epoch, Grant, Wire};
+use skillrt_safety::{Epoch, Grant};
 
-use super::session::Session;
-use crate::link::Link;
+use super::transport::{Body, Bridge, Session};
+use crate::device::link::Link;
+use crate::device::tap::Direction;
+use crate::device::{Outgoing, Ticket, Writer};
 use crate::port::PortWriter;
-use crate::tap::Direction;
 
 /// Only a stop is written behind more bytes than this: another frame's lease would run down in the queue.
 const LONGEST_BACKLOG: usize = 64;
@@ -36,13 +38,6 @@ impl Sender {
         if written == 0 { Err(ErrorKind::WouldBlock.into()) } else { Ok(written == frame.len()) }
     }
 
-    fn send_unless_backlogged(&self, request: &Request) -> io::Result<()> {
-        if self.port.unsent()? > LONGEST_BACKLOG {
-            return Err(ErrorKind::WouldBlock.into());
-        }
-        self.send(request).map(drop)
-    }
-
     fn discard_backlog(&self) {
         // The stop is written whether or not this works.
         let _ = termios::tcflush(&self.port, QueueSelector::OFlush);
@@ -59,38 +54,17 @@ pub(super) fn show(link: &Link, direction: Direction, message: &impl Debug) {
     link.record(direction, &text.get_ref()[..text.position() as usize]);
 }
 
-pub(super) struct BridgeWire {
-    sender: Sender,
-    session: Arc<Session>,
-    sequence: u64,
+pub(super) struct BridgeWriter {
+    pub sender: Sender,
+    pub session: Arc<Session>,
+    pub sequence: u64,
 }
 
-impl BridgeWire {
-    pub(super) fn new(sender: Sender, session: Arc<Session>) -> Self {
-        Self { sender, session, sequence: 0 }
-    }
-
+impl BridgeWriter {
     fn lease(&mut self, grant: Grant) -> Lease {
         self.sequence += 1;
         let until = self.session.clock.floor(grant.until.min(grant.now + self.session.lease));
         Lease { session: self.session.id, epoch: grant.epoch.0, sequence: self.sequence, until }
-    }
-}
-
-impl Wire for BridgeWire {
-    fn command(&mut self, bytes: &[u8], grant: Grant) -> io::Result<()> {
-        match postcard::from_bytes::<(SessionId, Call)>(bytes) {
-            Ok((session, call)) if session == self.session.id => {
-                let request = Request::Command(self.lease(grant), call);
-                self.sender.send_unless_backlogged(&request)
-            }
-            // It was checked against what the device announced before its link was lost.
-            _ => Err(ErrorKind::ConnectionReset.into()),
-        }
-    }
-
-    fn query(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.sender.send_unless_backlogged(&postcard::from_bytes(bytes).map_err(|_| ErrorKind::InvalidInput)?)
     }
 
     fn stop(&mut self, epoch: Epoch) -> io::Result<()> {
@@ -108,9 +82,35 @@ impl Wire for BridgeWire {
             }
         }
     }
+}
 
-    fn renew(&mut self, grant: Grant) {
-        let request = Request::Renew(self.lease(grant));
-        let _ = self.sender.send_unless_backlogged(&request);
+impl Writer<Bridge> for BridgeWriter {
+    fn write(&mut self, message: &Outgoing<Bridge>, sending: &mut dyn FnMut(u64)) -> io::Result<()> {
+        let request = match *message {
+            Outgoing::Stop(epoch) | Outgoing::ExtraStop(epoch, _) => {
+                sending(0);
+                return self.stop(epoch);
+            }
+            Outgoing::Keepalive(grant) => Request::Renew(self.lease(grant)),
+            Outgoing::Call(Ticket(id), ref call, grant) => {
+                if self.session.last_call.0.swap(id, Relaxed) != id {
+                    self.session.last_call.1.store(self.session.clock.floor(Instant::now()).0, Relaxed);
+                }
+                match call.body {
+                    Body::Command { tool, ref args } => {
+                        let lease = self.lease(grant.ok_or(ErrorKind::PermissionDenied)?);
+                        Request::Command(lease, Call { id, tool, args: args.clone() })
+                    }
+                    Body::Read { sensor } => Request::Read { id, sensor },
+                    Body::Ping => Request::Ping { id },
+                }
+            }
+        };
+        if self.sender.port.unsent()? > LONGEST_BACKLOG {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        self.sender.port.require_room()?;
+        sending(0);
+        self.sender.send(&request).map(drop)
     }
 }

@@ -2,23 +2,25 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
-use skillrt_contracts::connector::{Args, Connector, ToolSpec};
+use skillrt_contracts::connector::{Args, Connector};
 
 use super::broker::{BrokerSettings, BrokerUrl, Protocol};
-use super::connector::MqttConnector;
-use super::message::{EPOCH, Expect, Form, Reply};
-use super::session::Qos;
+use super::epochs::Epochs;
+use super::message::{EPOCH, Expect, Fault, Form};
+use super::session::{Message, Qos};
 use super::topic::{check_filter, topic_matches};
-use crate::args::ArgSchemas;
-use crate::class::{Config, Setup, Stop};
-use crate::config::{Millis, Mistake};
-use crate::motion::{CrashStop, Motion};
-use crate::template::Template;
+use super::transport::Mqtt;
+use crate::device::Device;
+use crate::entry::args::ArgSchemas;
+use crate::entry::class::{self, Config, Setup, Stop};
+use crate::entry::config::{Millis, Mistake};
+use crate::entry::motion::{CrashStop, Motion};
+use crate::entry::template::Template;
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -36,6 +38,7 @@ pub(crate) struct MqttConfig {
     pub(super) qos: Qos,
     pub(super) ping_ms: Option<Millis<1000>>,
     pub(super) late_reply_ms: Option<Millis<0>>,
+    pub(super) fault: Option<Fault>,
     pub(super) on_abort: Option<OnAbort>,
     pub(super) keepalive: Option<Keepalive>,
     pub(super) tools: IndexMap<String, Tool>,
@@ -46,7 +49,7 @@ pub(crate) struct MqttConfig {
 pub(super) struct OnAbort {
     topic: Template,
     payload: Option<Value>,
-    expect: Option<Expect>,
+    pub expect: Option<Expect>,
     pub qos: Option<Qos>,
 }
 
@@ -55,6 +58,7 @@ pub(super) struct OnAbort {
 pub(super) struct Keepalive {
     topic: Template,
     payload: Option<Value>,
+    pub expect: Option<Expect>,
     every_ms: Millis,
 }
 
@@ -79,26 +83,28 @@ impl OnAbort {
         Form { topic: &self.topic, payload: self.payload.as_ref() }
     }
 
-    pub(super) fn reply(&self) -> Option<Reply> {
-        self.expect.as_ref()?.reply(&Args::new()).ok()
-    }
-
     fn check(&self) -> Result<(), Mistake> {
-        self.form().check(|_| false)?;
-        self.expect.iter().try_for_each(|expect| expect.check(|_| false))?;
-        let stop = self.form().fill(&Args::new(), 0).map_err(|error| Mistake::at("", error))?;
-        if stop.payload.len() > usize::from(u16::MAX) - 256 {
+        if check_fixed(self.form(), self.expect.as_ref())?.payload.len() > usize::from(u16::MAX) - 256 {
             return Err(Mistake::at(
                 "payload",
                 "the stop is too long for a last will; keep it under 65000 bytes",
             ));
         }
-        match self.reply().and_then(|reply| reply.judge(&stop.topic, &stop.payload)) {
-            Some(Ok(_)) => {
-                Err(Mistake::at("expect", "the stop would confirm itself; match only the device's answer"))
-            }
-            _ => Ok(()),
+        Ok(())
+    }
+}
+
+/// Checks a message that takes no arguments, and returns it.
+fn check_fixed(form: Form<'_>, expect: Option<&Expect>) -> Result<Message, Mistake> {
+    form.check(|_| false)?;
+    expect.iter().try_for_each(|expect| expect.check(|_| false))?;
+    let message = form.fill(&Args::new(), 0).map_err(|error| Mistake::at("", error))?;
+    let reply = expect.and_then(|expect| expect.reply(&Args::new()).ok());
+    match reply.and_then(|reply| reply.judge(&message.topic, &message.payload)) {
+        Some(Ok(())) => {
+            Err(Mistake::at("expect", "the message would confirm itself; match only the device's answer"))
         }
+        _ => Ok(message),
     }
 }
 
@@ -167,6 +173,13 @@ impl MqttConfig {
         }
     }
 
+    /// The stop of an entry that has one.
+    pub(super) fn stop_message(&self, epoch: u64) -> Message {
+        let stop = self.on_abort.as_ref().expect("an actuator has a stop");
+        let message = stop.form().fill(&Args::new(), epoch).expect("`check` has filled the stop");
+        Message { qos: stop.qos.unwrap_or(self.qos), ..message }
+    }
+
     pub(super) fn forms(&self) -> impl Iterator<Item = Form<'_>> {
         let fixed = self.on_abort.iter().map(OnAbort::form).chain(self.keepalive.iter().map(Keepalive::form));
         fixed.chain(self.tools.values().filter_map(Tool::form))
@@ -174,9 +187,17 @@ impl MqttConfig {
 
     /// The filters to subscribe to. None lies within another, since a broker may deliver a message once for each.
     pub(super) fn filters(&self) -> Vec<String> {
-        let expects =
-            self.tools.values().map(|tool| &tool.expect).chain(self.on_abort.iter().map(|it| &it.expect));
-        let sensors = self.tools.values().filter_map(|tool| tool.subscribe.clone());
+        let expects = self
+            .tools
+            .values()
+            .map(|tool| &tool.expect)
+            .chain(self.on_abort.iter().map(|it| &it.expect))
+            .chain(self.keepalive.iter().map(|it| &it.expect));
+        let sensors = self
+            .tools
+            .values()
+            .filter_map(|tool| tool.subscribe.clone())
+            .chain(self.fault.iter().map(|it| it.topic.clone()));
         let filters: BTreeSet<String> = expects.flatten().map(Expect::filter).chain(sensors).collect();
         let is_widest =
             |filter: &&String| !filters.iter().any(|other| other != *filter && topic_matches(other, filter));
@@ -196,9 +217,10 @@ impl MqttConfig {
 }
 
 impl Config for MqttConfig {
-    fn tools(&self) -> Option<Vec<ToolSpec>> {
-        let describe = |(name, tool): (&String, &Tool)| {
-            tool.args.describe(name, tool.description.as_deref(), tool.is_read_only())
+    fn tools(&self) -> Option<Vec<class::Tool>> {
+        let describe = |(name, tool): (&String, &Tool)| class::Tool {
+            is_pushed: tool.subscribe.is_some(),
+            ..tool.args.describe(name, tool.description.as_deref(), tool.is_read_only()).into()
         };
         Some(self.tools.iter().map(describe).collect())
     }
@@ -218,8 +240,13 @@ impl Config for MqttConfig {
         }
         self.on_abort.iter().try_for_each(OnAbort::check).map_err(|mistake| mistake.within("onAbort"))?;
         self.check_stop_keeps_its_place()?;
-        let check_keepalive = |keepalive: &Keepalive| keepalive.form().check(|_| false);
+        let check_keepalive =
+            |keepalive: &Keepalive| check_fixed(keepalive.form(), keepalive.expect.as_ref()).map(drop);
         self.keepalive.iter().try_for_each(check_keepalive).map_err(|mistake| mistake.within("keepalive"))?;
+        self.fault
+            .iter()
+            .try_for_each(|it| check_filter(&it.topic))
+            .map_err(|cause| Mistake::at("fault.topic", cause))?;
         self.tools
             .iter()
             .try_for_each(|(name, tool)| tool.check().map_err(|it| it.within(name).within("tools")))
@@ -227,6 +254,17 @@ impl Config for MqttConfig {
 
     fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, Mistake> {
         let broker = self.broker().load(&setup.context.home).map_err(|cause| Mistake::at("", cause))?;
-        Ok(Arc::new(MqttConnector::start(self.clone(), broker, setup)))
+        let epochs = setup.context.home.join("state/epochs").join(hex::encode(setup.name));
+        let mqtt = Mqtt {
+            config: Arc::new(self.clone()),
+            catalog: self.tools().unwrap_or_default().into(),
+            broker,
+            client_id: self.client_id(setup.name, setup.actuator.is_some()),
+            is_actuator: setup.actuator.is_some(),
+            largest_payload: setup.context.limits.mqtt_message,
+            link: setup.link.clone(),
+            epochs: Mutex::new(Epochs::load(epochs)),
+        };
+        Ok(Device::start(mqtt, setup))
     }
 }

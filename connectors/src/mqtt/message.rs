@@ -6,9 +6,8 @@ use skillrt_contracts::connector::{Args, ConnectorError};
 
 use super::session::{Message, Received};
 use super::topic::{check_filter, check_topic, topic_matches};
-use crate::config::{Mistake, Pattern};
-use crate::ledger::Outcome;
-use crate::template::Template;
+use crate::entry::config::{Mistake, Pattern};
+use crate::entry::template::Template;
 
 /// The slot that the runtime fills.
 pub(super) const EPOCH: &str = "epoch";
@@ -72,7 +71,7 @@ fn fill_topic(topic: &Template, args: &Args) -> Result<String, ConnectorError> {
 }
 
 /// Arguments go in as values, and never as JSON text, so none can add a key (S11).
-fn fill_json(json: &Value, slots: &Args) -> Outcome {
+fn fill_json(json: &Value, slots: &Args) -> Result<Value, ConnectorError> {
     match json {
         Value::String(text) => {
             let template = Template::from(text.clone());
@@ -128,6 +127,22 @@ impl Expect {
     }
 }
 
+/// The messages by which a device announces a fault.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Fault {
+    pub topic: String,
+    #[serde(rename = "match")]
+    pattern: Option<Pattern>,
+}
+
+impl Fault {
+    pub(super) fn fits(&self, topic: &str, payload: &[u8]) -> bool {
+        topic_matches(&self.topic, topic)
+            && self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(&String::from_utf8_lossy(payload)))
+    }
+}
+
 /// The messages that answer one request.
 #[derive(Clone)]
 pub(super) struct Reply {
@@ -146,7 +161,7 @@ impl PartialEq for Reply {
 
 impl Reply {
     /// What a message means as an answer, or `None` if it is not one.
-    pub(super) fn judge(&self, topic: &str, payload: &[u8]) -> Option<Outcome> {
+    pub(super) fn judge(&self, topic: &str, payload: &[u8]) -> Option<Result<(), ConnectorError>> {
         if !topic_matches(&self.filter, topic) {
             return None;
         }
@@ -155,12 +170,12 @@ impl Reply {
             let start: String = text.chars().take(500).collect();
             return Some(Err(ConnectorError::Rejected(format!("the device answered {start:?}"))));
         }
-        self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(&text)).then(|| Ok(parse(payload)))
+        self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(&text)).then_some(Ok(()))
     }
 }
 
 /// A message's payload as a result.
-pub(super) fn value_of(message: &Received, limit: usize) -> Outcome {
+pub(super) fn value_of(message: &Received, limit: usize) -> Result<Value, ConnectorError> {
     message.payload.as_deref().map(parse).map_err(|size| {
         let topic = &message.topic;
         ConnectorError::Rejected(format!(

@@ -5,8 +5,6 @@
 
 mod broker;
 mod config;
-mod connector;
-mod driver;
 mod epochs;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod invariants;
@@ -16,6 +14,7 @@ mod session;
 #[cfg(feature = "tls")]
 mod tls;
 mod topic;
+mod transport;
 
 pub use broker::{Broker, BrokerSettings, BrokerUrl, Protocol};
 pub(crate) use config::MqttConfig;

@@ -6,19 +6,19 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
-use serde_json::{Map, Value};
-use skillrt_contracts::connector::{Args, Connector, ConnectorError, ToolSpec};
+use skillrt_contracts::connector::{Args, Connector, ConnectorError};
 
-use super::SerialConnector;
-use crate::args::ArgSchemas;
-use crate::class::{Config, Setup, Stop};
-use crate::config::{Millis, Mistake, Pattern};
-use crate::ledger::Outcome;
-use crate::motion::{CrashStop, Motion};
-use crate::port::{self, PortSettings};
-use crate::template::Template;
+use super::reply::{self, Reply};
+use super::transport::Serial;
+use crate::device::{Awaits, Device};
+use crate::entry::args::ArgSchemas;
+use crate::entry::class::{self, Config, Setup, Stop};
+use crate::entry::config::{Millis, Mistake, Pattern};
+use crate::entry::motion::{CrashStop, Motion};
+use crate::entry::template::Template;
+use crate::port::{self, FlowControl, Parity, PortSettings};
 
-/// The guard holds no longer a stop than this.
+/// The longest stop, in bytes, that the guard process can store.
 const LONGEST_STOP: usize = 4096;
 
 #[derive(Clone, Deserialize)]
@@ -27,9 +27,18 @@ pub(crate) struct SerialConfig {
     path: PathBuf,
     #[serde(default = "port::default_baud")]
     baud: u32,
+    data_bits: Option<u8>,
+    #[serde(default)]
+    parity: Parity,
+    stop_bits: Option<u8>,
+    #[serde(default)]
+    flow_control: FlowControl,
     pub(super) ready: Option<Pattern>,
     pub(super) ready_timeout_ms: Option<Millis>,
     pub(super) late_reply_ms: Option<Millis<0>>,
+    pub(super) reply_end: Option<String>,
+    pub(super) reply_end_ms: Option<Millis>,
+    pub(super) fault: Option<Pattern>,
     #[serde(default)]
     reserved: String,
     #[serde(default)]
@@ -44,7 +53,7 @@ pub(crate) struct SerialConfig {
 struct OnAbort {
     send: Option<Template>,
     send_hex: Option<Hex>,
-    expect: Option<Pattern>,
+    expect: Option<Expect>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -52,7 +61,7 @@ struct OnAbort {
 struct Keepalive {
     send: Option<Template>,
     send_hex: Option<Hex>,
-    expect: Option<Pattern>,
+    expect: Option<Expect>,
     every_ms: Millis,
 }
 
@@ -62,12 +71,50 @@ pub(super) struct Tool {
     description: Option<String>,
     send: Option<Template>,
     send_hex: Option<Hex>,
-    expect: Option<Pattern>,
+    #[serde(default)]
+    when: Vec<Case>,
+    expect: Option<Expect>,
     error: Option<Pattern>,
     #[serde(default)]
-    pub args: ArgSchemas,
+    args: ArgSchemas,
     #[serde(default)]
     pub read_only: bool,
+    pub max_age_ms: Option<Millis>,
+}
+
+/// What a tool sends in place of its `send`, when these arguments have these values.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Case {
+    args: Args,
+    send: Template,
+}
+
+/// A pattern for each line of a reply.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "serde_json::Value")]
+struct Expect(Vec<Pattern>);
+
+impl TryFrom<serde_json::Value> for Expect {
+    type Error = String;
+
+    fn try_from(value: serde_json::Value) -> Result<Self, String> {
+        let lines = value
+            .as_array()
+            .filter(|lines| !lines.is_empty())
+            .map_or(std::slice::from_ref(&value), Vec::as_slice);
+        let wrong = || format!("{value} is not a reply; write a pattern, or a list with one for each line");
+        lines
+            .iter()
+            .map(|line| line.as_str().ok_or_else(wrong)?.to_owned().try_into())
+            .collect::<Result<_, _>>()
+            .map(Self)
+    }
+}
+
+fn awaits(expect: Option<&Expect>, error: Option<&Pattern>) -> Awaits<Reply> {
+    let reply = |expect: &Pattern| Reply { expect: expect.clone(), error: error.cloned() };
+    expect.map_or(Awaits::Nothing, |lines| Awaits::Patterns(lines.0.iter().map(reply).collect()))
 }
 
 #[derive(Clone, Deserialize)]
@@ -85,57 +132,48 @@ impl TryFrom<String> for Hex {
     }
 }
 
-/// The lines that answer one request.
-#[derive(Clone)]
-pub(super) struct Reply {
-    expect: Pattern,
-    error: Option<Pattern>,
-}
-
-impl PartialEq for Reply {
-    fn eq(&self, other: &Self) -> bool {
-        self.expect.as_str() == other.expect.as_str()
-    }
-}
-
-impl Reply {
-    /// What `line` means as an answer, or `None` if it is not one.
-    pub(super) fn judge(&self, line: &str) -> Option<Outcome> {
-        if self.error.as_ref().is_some_and(|error| error.is_match(line)) {
-            return Some(Err(ConnectorError::Rejected(format!("the device answered {line:?}"))));
-        }
-        let groups = self.expect.captures(line)?;
-        let mut names = self.expect.capture_names().flatten().peekable();
-        if names.peek().is_none() {
-            return Some(Ok(line.into()));
-        }
-        let fields = names.filter_map(|name| Some((name.to_owned(), groups.name(name)?.as_str().into())));
-        Some(Ok(Value::Object(Map::from_iter(fields))))
-    }
-}
-
-/// A message that takes no arguments, encoded before it is needed.
-#[derive(Clone, Default)]
+/// A message that takes no arguments.
 pub(super) struct Fixed {
     pub bytes: Vec<u8>,
-    pub reply: Option<Reply>,
+    pub awaits: Awaits<Reply>,
 }
 
 impl Fixed {
-    fn new(send: Option<&Template>, hex: Option<&Hex>, expect: Option<&Pattern>) -> Self {
-        let reply = expect.map(|expect| Reply { expect: expect.clone(), error: None });
-        Self { bytes: shortest_bytes(send, hex), reply }
+    fn new(message: Option<(&Option<Template>, &Option<Hex>, &Option<Expect>)>) -> Self {
+        let (send, hex, expect) = message.unwrap_or((&None, &None, &None));
+        Self { bytes: shortest_bytes(send.as_ref(), hex.as_ref()), awaits: awaits(expect.as_ref(), None) }
     }
 }
 
 impl Tool {
-    pub(super) fn reply(&self) -> Option<Reply> {
-        Some(Reply { expect: self.expect.clone()?, error: self.error.clone() })
+    pub(super) fn awaits(&self) -> Awaits<Reply> {
+        awaits(self.expect.as_ref(), self.error.as_ref())
+    }
+
+    /// Whether its result is the newest line that fits, from a device that streams.
+    pub(super) fn is_streamed(&self) -> bool {
+        self.read_only && self.send.is_none() && self.send_hex.is_none()
     }
 
     fn check(&self) -> Result<(), Mistake> {
+        if self.is_streamed() {
+            let is_plain =
+                self.awaits().patterns().len() == 1 && self.args.0.is_empty() && self.when.is_empty();
+            let cure = "a tool with no `send` reads a stream; give it one pattern in `expect`, and no `args`";
+            return if is_plain { Ok(()) } else { Err(Mistake::at("", cure)) };
+        }
+        if self.max_age_ms.is_some() {
+            return Err(Mistake::at(
+                "maxAgeMs",
+                "only a `readOnly` tool with no `send` has an age; remove it",
+            ));
+        }
         self.args.check()?;
         check_message(self.send.as_ref(), self.send_hex.as_ref(), &self.args)?;
+        for case in &self.when {
+            let values = self.args.accept_some(&case.args).map_err(|mistake| mistake.within("args"));
+            values.and(check_message(Some(&case.send), None, &self.args)).map_err(|it| it.within("when"))?;
+        }
         if self.send_hex.is_some() && !self.args.0.is_empty() {
             return Err(Mistake::at(
                 "args",
@@ -151,52 +189,65 @@ impl Tool {
 
 impl SerialConfig {
     pub(super) fn port(&self) -> PortSettings {
-        PortSettings { path: self.path.clone(), baud: self.baud }
+        let Self { parity, flow_control, .. } = *self;
+        let (data_bits, stop_bits) = (self.data_bits.unwrap_or(8), self.stop_bits.unwrap_or(1));
+        PortSettings {
+            data_bits,
+            parity,
+            stop_bits,
+            flow_control,
+            ..PortSettings::new(self.path.clone(), self.baud)
+        }
     }
 
     /// The stop, which is empty if there is none.
     pub(super) fn stop_message(&self) -> Fixed {
-        let stop = self.on_abort.as_ref();
-        stop.map(|it| Fixed::new(it.send.as_ref(), it.send_hex.as_ref(), it.expect.as_ref()))
-            .unwrap_or_default()
+        Fixed::new(self.on_abort.as_ref().map(|it| (&it.send, &it.send_hex, &it.expect)))
     }
 
     /// The keepalive, which is empty if there is none.
     pub(super) fn keepalive_message(&self) -> Fixed {
-        let feed = self.keepalive.as_ref();
-        feed.map(|it| Fixed::new(it.send.as_ref(), it.send_hex.as_ref(), it.expect.as_ref()))
-            .unwrap_or_default()
+        Fixed::new(self.keepalive.as_ref().map(|it| (&it.send, &it.send_hex, &it.expect)))
     }
 
     /// Checks a call's arguments, and returns what to send.
     pub(super) fn encode(&self, tool: &Tool, args: &Args) -> Result<Vec<u8>, ConnectorError> {
         let args = tool.args.accept(args)?;
-        let is_reserved =
-            |letter: char| self.reserved.contains(letter) || (self.ascii_only && !letter.is_ascii());
-        match &tool.send {
+        let is_reserved = |letter: char| {
+            self.reserved.contains(letter)
+                || ((self.ascii_only || self.port().data_bits < 8) && !letter.is_ascii())
+        };
+        let fits = |case: &&Case| {
+            tool.args
+                .accept_some(&case.args)
+                .is_ok_and(|values| values.iter().all(|(name, it)| args[name] == *it))
+        };
+        match tool.when.iter().find(fits).map(|case| &case.send).or(tool.send.as_ref()) {
             Some(template) => template.render(&args, is_reserved).map(String::into_bytes),
             None => Ok(shortest_bytes(None, tool.send_hex.as_ref())),
         }
     }
 
     /// Refuses a line that would keep the stop, if that came right behind it, from going out in its budget.
-    pub(super) fn check_wire_time(&self, line: usize, stop: usize, budget: Duration) -> Result<(), String> {
-        let needed = self.port().wire_time(line + stop);
+    pub(super) fn check_wire_time(&self, line: usize, budget: Duration) -> Result<(), Mistake> {
+        let needed = self.port().wire_time(line + self.stop_message().bytes.len());
         if needed <= budget {
             return Ok(());
         }
         let what =
             if line == 0 { "the stop takes".to_owned() } else { format!("{line} bytes and the stop take") };
-        Err(format!(
-            "{what} {needed:.1?} at {} baud, which is over the stop budget of {budget:?}; send less, or raise \
+        Err(Mistake::at(
+            "",
+            format!(
+                "{what} {needed:.1?} at {} baud, which is over the stop budget of {budget:?}; send less, or raise \
              `baud` or `stopBudgetMs`",
-            self.baud
+                self.baud
+            ),
         ))
     }
 
     fn check_timing(&self, motion: &Motion) -> Result<(), Mistake> {
-        let stop = self.stop_message().bytes.len();
-        if stop > LONGEST_STOP {
+        if self.stop_message().bytes.len() > LONGEST_STOP {
             return Err(Mistake::at(
                 "onAbort",
                 format!("a stop is limited to {LONGEST_STOP} bytes; shorten it"),
@@ -208,21 +259,19 @@ impl SerialConfig {
             (format!("tools.{name}"), shortest_bytes(tool.send.as_ref(), tool.send_hex.as_ref()).len())
         });
         fixed.into_iter().chain(tools).try_for_each(|(path, line)| {
-            self.check_wire_time(line, stop, motion.stop_budget).map_err(|cause| Mistake::at(path, cause))
+            self.check_wire_time(line, motion.stop_budget).map_err(|mistake| mistake.within(&path))
         })
     }
 }
 
 impl Config for SerialConfig {
-    fn tools(&self) -> Option<Vec<ToolSpec>> {
-        let describe = |(name, tool): (&String, &Tool)| {
-            tool.args.describe(name, tool.description.as_deref(), tool.read_only)
+    fn tools(&self) -> Option<Vec<class::Tool>> {
+        let describe = |(name, tool): (&String, &Tool)| class::Tool {
+            spec: tool.args.describe(name, tool.description.as_deref(), tool.read_only),
+            fields: tool.expect.as_ref().map(|_| reply::field_names(tool.awaits().patterns())),
+            is_pushed: tool.is_streamed(),
         };
         Some(self.tools.iter().map(describe).collect())
-    }
-
-    fn result_fields(&self, tool: &str) -> Option<Vec<String>> {
-        Some(self.tools.get(tool)?.expect.as_ref()?.capture_names().flatten().map(str::to_owned).collect())
     }
 
     fn stop(&self) -> Option<Stop> {
@@ -235,6 +284,12 @@ impl Config for SerialConfig {
 
     fn check(&self, motion: Option<&Motion>) -> Result<(), Mistake> {
         self.port().check()?;
+        if self.reply_end.as_deref() == Some("") {
+            return Err(Mistake::at(
+                "replyEnd",
+                "this is empty; give the text that ends a reply, or remove the key",
+            ));
+        }
         let stop = self.on_abort.iter().map(|it| ("onAbort", &it.send, &it.send_hex));
         for (key, send, hex) in
             stop.chain(self.keepalive.iter().map(|it| ("keepalive", &it.send, &it.send_hex)))
@@ -249,8 +304,14 @@ impl Config for SerialConfig {
     }
 
     fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, Mistake> {
-        let config = Self { path: setup.context.home.join(&self.path), ..self.clone() };
-        Ok(Arc::new(SerialConnector::start(config, setup)))
+        let serial = Serial {
+            config: Arc::new(Self { path: setup.context.home.join(&self.path), ..self.clone() }),
+            catalog: self.tools().unwrap_or_default().into(),
+            motion: setup.actuator.as_ref().map(|(_, motion)| *motion),
+            line_limit: setup.context.limits.serial_line,
+            link: setup.link.clone(),
+        };
+        Ok(Device::start(serial, setup))
     }
 }
 

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use skillrt_contracts::connector::Args;
 
 use super::SerialConfig;
-use super::lines::Splitter;
+use super::lines::{Line, Splitter};
+use super::reply;
 
 const LINE_LIMIT: usize = 48;
 
@@ -23,23 +24,30 @@ static DEVICE: LazyLock<SerialConfig> = LazyLock::new(|| {
 
 /// Takes `bytes` as a device's output, and then each of its lines as an argument to send back.
 pub fn serial(bytes: &[u8]) {
-    let mut splitter = Splitter::new(LINE_LIMIT);
+    let mut splitter = Splitter::new(LINE_LIMIT, "");
     let lines: Vec<_> = bytes.iter().chain(b"\n").filter_map(|byte| splitter.push(*byte)).collect();
     let sent: Vec<_> = bytes.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.is_empty()).collect();
     assert_eq!(lines.len(), sent.len());
     for (line, sent) in lines.iter().zip(sent) {
         assert_eq!(line.text, String::from_utf8_lossy(&sent[..sent.len().min(LINE_LIMIT)]));
-        assert_eq!(line.is_too_long, sent.len() > LINE_LIMIT);
+        assert_eq!(line.cut_at.is_some(), sent.len() > LINE_LIMIT);
         assert!(bytes[line.position as usize..].starts_with(sent));
-        check_reply(&line.text);
+        check_reply(&Line { cut_at: None, ..line.clone() });
         check_argument(line.text.as_str().into());
     }
     check_argument(serde_json::from_slice(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into()));
 }
 
 /// An error wins over an answer, and a result holds only what the device said.
-fn check_reply(line: &str) {
-    let judge = |tool: &str| DEVICE.tools[tool].reply().expect("each tool has a reply").judge(line);
+fn check_reply(whole: &Line) {
+    let judge = |tool: &str| {
+        let awaits = DEVICE.tools[tool].awaits();
+        awaits.patterns()[0]
+            .judge(whole, 0)
+            .map(|_| reply::result(awaits.patterns(), std::slice::from_ref(whole)))
+    };
+    let line =
+        if whole.text.starts_with('>') { whole.text.trim_start_matches(['>', ' ']) } else { &whole.text };
     let is_error = line.starts_with("ERR") || line.contains("FAULT");
     let expected = if is_error { Some(None) } else { line.starts_with("OK").then(|| Some(line.into())) };
     assert_eq!(judge("drive").map(Result::ok), expected);
@@ -73,7 +81,7 @@ proptest::proptest! {
 
     #[test]
     fn s11_any_reply_is_judged_and_any_argument_stays_data(
-        text in r#"(OK|ERR|FAULT|POS |[ \r\n"\\!\x00é]|-?[01]?\.[0-9]{1,30}(e-?[0-9]{1,3})?|NaN){0,12}"#,
+        text in r#"(OK|ERR|FAULT|POS |[> \r\n"\\!\x00é]|-?[01]?\.[0-9]{1,30}(e-?[0-9]{1,3})?|NaN){0,12}"#,
     ) {
         serial(text.as_bytes());
     }

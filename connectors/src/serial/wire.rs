@@ -6,131 +6,66 @@
 
 use std::io::{self, ErrorKind::WouldBlock};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::mpsc::SyncSender;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use skillrt_safety::{Epoch, Grant, Wire};
-use tokio::time::Instant;
+use skillrt_safety::Epoch;
 
-use super::config::Fixed;
-use crate::ledger::{Party, Ticket};
-use crate::link::Link;
+use super::transport::Serial;
+use crate::device::link::Link;
+use crate::device::tap::Direction;
+use crate::device::{Outgoing, Writer};
 use crate::port::PortWriter;
-use crate::tap::Direction;
 
-/// Prefixes a call's line with its ticket, which the wire takes off again.
-pub(super) fn request(ticket: Option<Ticket>, line: &[u8]) -> Vec<u8> {
-    [&ticket.unwrap_or(0).to_ne_bytes(), line].concat()
-}
-
-/// Tells the reader that a reply is owed. It travels by a lock-free queue, so that a stop waits for no reader.
-pub(super) struct Notice {
-    pub party: Party,
-    /// How many bytes the device had sent by then.
-    pub position: u64,
-    pub at: Instant,
-}
-
-/// What the wire and the tasks around it know of each other.
-#[derive(Default)]
-pub(super) struct Progress {
+pub(super) struct LineWriter {
+    port: PortWriter,
+    link: Link,
     /// How many bytes the reader has taken from the port.
-    pub received: AtomicU64,
-    /// Whether part of a line is unwritten. An empty request writes it.
-    pub has_tail: AtomicBool,
-}
-
-pub(super) struct SerialWire {
-    output: Output,
-    stop: Fixed,
-    keepalive: Fixed,
-    /// The stop of which a part is unwritten.
+    received: Arc<AtomicU64>,
+    stop: Vec<u8>,
+    keepalive: Vec<u8>,
+    /// What is unwritten of the last line. It has room for the longest from the start.
+    tail: Vec<u8>,
+    /// The stop of which a part was unwritten.
     unfinished_stop: Option<Epoch>,
 }
 
-struct Output {
-    port: PortWriter,
-    link: Link,
-    notices: SyncSender<Notice>,
-    progress: Arc<Progress>,
-    /// Has room for the longest line from the start.
-    tail: Vec<u8>,
-}
-
-impl SerialWire {
-    pub(super) fn new(
-        device: &super::Device,
-        port: PortWriter,
-        notices: SyncSender<Notice>,
-        progress: Arc<Progress>,
-    ) -> Self {
-        let (stop, keepalive) = (device.stop.clone(), device.keepalive.clone());
-        let tail = Vec::with_capacity(device.line_limit.max(stop.bytes.len()).max(keepalive.bytes.len()));
-        let output = Output { port, link: device.link.clone(), notices, progress, tail };
-        Self { output, stop, keepalive, unfinished_stop: None }
+impl LineWriter {
+    pub(super) fn new(serial: &Serial, port: PortWriter, received: Arc<AtomicU64>) -> Self {
+        let (stop, keepalive) = (serial.config.stop_message().bytes, serial.config.keepalive_message().bytes);
+        let tail = Vec::with_capacity(serial.line_limit.max(stop.len()).max(keepalive.len()));
+        Self { port, link: serial.link.clone(), received, stop, keepalive, tail, unfinished_stop: None }
     }
 }
 
-impl Wire for SerialWire {
-    fn command(&mut self, bytes: &[u8], _grant: Grant) -> io::Result<()> {
-        self.query(bytes)
-    }
-
-    fn query(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.output.finish_line()?;
-        let Some((ticket, line)) = bytes.split_first_chunk() else { return Ok(()) };
-        let ticket = Some(Ticket::from_ne_bytes(*ticket)).filter(|ticket| *ticket != 0);
-        self.output.require_empty_queue()?;
-        self.unfinished_stop = None;
-        self.output.begin_line(line, ticket.map(Party::Call))
-    }
-
-    fn stop(&mut self, epoch: Epoch) -> io::Result<()> {
-        self.output.finish_line()?;
-        if self.unfinished_stop.take() != Some(epoch) {
-            self.output.begin_line(&self.stop.bytes, self.stop.reply.as_ref().map(|_| Party::Stop(epoch)))?;
+impl Writer<Serial> for LineWriter {
+    fn write(&mut self, message: &Outgoing<Serial>, sending: &mut dyn FnMut(u64)) -> io::Result<()> {
+        self.flush()?;
+        let (line, stop) = match message {
+            Outgoing::Call(_, request, _) => (&request.body, None),
+            Outgoing::Keepalive(_) => (&self.keepalive, None),
+            Outgoing::Stop(epoch) | Outgoing::ExtraStop(epoch, _) => (&self.stop, Some(*epoch)),
+        };
+        if self.unfinished_stop.take_if(|unfinished| Some(*unfinished) == stop).is_some() {
+            return Ok(());
         }
-        self.output.finish_line().inspect_err(|_| self.unfinished_stop = Some(epoch))
-    }
-
-    fn renew(&mut self, _grant: Grant) {
-        if self.output.finish_line().and_then(|()| self.output.require_empty_queue()).is_ok() {
-            let party = self.keepalive.reply.as_ref().map(|_| Party::Keepalive);
-            _ = self.output.begin_line(&self.keepalive.bytes, party);
-        }
-    }
-}
-
-impl Output {
-    fn require_empty_queue(&self) -> io::Result<()> {
-        if self.port.unsent()? == 0 { Ok(()) } else { Err(WouldBlock.into()) }
-    }
-
-    /// Writes `line`, or at least commits to it. The last line must be finished.
-    fn begin_line(&mut self, line: &[u8], party: Option<Party>) -> io::Result<()> {
-        if !self.port.has_room()? {
+        if stop.is_none() && self.port.unsent()? > 0 {
             return Err(WouldBlock.into());
         }
-        if let Some(party) = party {
-            // In this order, a read in between cannot be counted twice, which would disqualify the true reply.
-            let taken = self.progress.received.load(SeqCst);
-            let position = taken + rustix::io::ioctl_fionread(&self.port)?;
-            // The notice goes first, since the reply can beat this thread's next instruction. The queue fills
-            // only with repeats to a silent device, and then a later repeat is the one that it confirms.
-            _ = self.notices.try_send(Notice { party, position, at: Instant::now() });
-        }
+        self.port.require_room()?;
+        // In this order, a read in between cannot be counted twice, which would disqualify the true reply.
+        let taken = self.received.load(SeqCst);
+        sending(taken + rustix::io::ioctl_fionread(&self.port)?);
         self.link.record(Direction::Sent, line);
         let written = self.port.write(line)?;
         self.tail.extend_from_slice(&line[written..]);
-        self.progress.has_tail.store(!self.tail.is_empty(), SeqCst);
-        Ok(())
+        self.unfinished_stop = stop.filter(|_| !self.tail.is_empty());
+        if self.unfinished_stop.is_some() { Err(WouldBlock.into()) } else { Ok(()) }
     }
 
-    fn finish_line(&mut self) -> io::Result<()> {
+    fn flush(&mut self) -> io::Result<()> {
         if !self.tail.is_empty() {
             let written = self.port.write(&self.tail)?;
             self.tail.drain(..written);
-            self.progress.has_tail.store(!self.tail.is_empty(), SeqCst);
         }
         if self.tail.is_empty() { Ok(()) } else { Err(WouldBlock.into()) }
     }

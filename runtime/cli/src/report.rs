@@ -49,8 +49,13 @@ fn error(error: &RunError) {
 /// An error with its class, and with its place if it has one.
 pub(crate) fn describe(error: &RunError) -> String {
     /// These concern the whole run, and no target.
-    const ENDS_THE_RUN: [&str; 4] =
-        [class::DEADLINE_EXCEEDED, class::EMERGENCY_STOP, class::RUN_CANCELLED, class::STOP_UNCONFIRMED];
+    const ENDS_THE_RUN: [&str; 5] = [
+        class::DEADLINE_EXCEEDED,
+        class::EMERGENCY_STOP,
+        class::RUN_CANCELLED,
+        class::DEVICE_FAULT,
+        class::STOP_UNCONFIRMED,
+    ];
     let RunError { target, op_kind, message, class, .. } = error;
     if target == "(root)" || ENDS_THE_RUN.contains(&class.as_str()) {
         format!("{message} ({class})")

@@ -66,6 +66,15 @@ pub trait Connector: Send + Sync {
     async fn close(&self) {}
 }
 
+/// The end of an error for a call that got no answer: what the far end last said, if the connector keeps that.
+pub fn quote_last_heard(connector: &dyn Connector) -> String {
+    match connector.last_heard().as_deref() {
+        None => String::new(),
+        Some("") => "; nothing has been heard from the device".to_owned(),
+        Some(heard) => format!("; the last heard from the device was \"{heard}\""),
+    }
+}
+
 /// One call of one tool.
 pub struct Call<'a> {
     /// The tool's name, without the connector's.

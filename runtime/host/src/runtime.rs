@@ -12,7 +12,7 @@ use skillrt_connectors::Context;
 use skillrt_safety::guard::GuardOptions;
 pub use skillrt_safety::guard::main as guard_main;
 use skillrt_safety::{Journal, Recovery, Safety};
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -78,7 +78,7 @@ pub struct HostRuntime {
     host: Host,
     /// Carries out runs.
     runs: Background,
-    /// Reads links and serves the control socket, so that no skill delays a stop's confirmation or an e-stop.
+    /// Opens links, reads sensors and serves the control socket, so that no skill delays an e-stop.
     _links: Background,
     /// Holds the home's lock.
     server: Option<Arc<Mutex<Server>>>,
@@ -254,7 +254,9 @@ fn assemble(
     let (runs, links) = (runs.handle().clone(), links.handle().clone());
     let environment = settings.environment.iter().map(|(name, value)| (name.to_owned(), value.to_owned()));
     let (home, environment) = (settings.home.root().to_owned(), Arc::new(environment.collect()));
-    let context = Context { safety: safety.clone(), links: links.clone(), home, environment, limits };
+    let real_time = if moves { start_real_time(&safety)? } else { links.clone() };
+    let context =
+        Context { safety: safety.clone(), links: links.clone(), real_time, home, environment, limits };
     let connectors = match ports {
         Ports::Stopped { .. } => connectors::start_actuators(&setup.wiring, &context),
         _ => connectors::start(&setup.wiring, &context, role, ports == Ports::Owned)?,
@@ -287,6 +289,18 @@ fn assemble(
         links,
     };
     Ok((Host::new(parts), recovery.unwrap_or_default()))
+}
+
+/// Starts the thread that reads actuators' links, just below the safety thread's priority. Like that thread, it lasts as
+/// long as the process.
+fn start_real_time(safety: &Safety) -> io::Result<Handle> {
+    let runtime = Builder::new_current_thread().thread_name("links").enable_all().build()?;
+    let (handle, priority) = (runtime.handle().clone(), safety.status().real_time.priority);
+    std::thread::Builder::new().name("devices".into()).spawn(move || {
+        priority.and_then(|priority| skillrt_safety::raise_priority(priority.saturating_sub(1).max(1)));
+        runtime.block_on(std::future::pending::<()>());
+    })?;
+    Ok(handle)
 }
 
 fn guard_command() -> io::Result<Command> {

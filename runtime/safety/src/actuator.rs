@@ -7,8 +7,7 @@ use std::time::Duration;
 use crate::guard::{GuardCopy, Receipt};
 use crate::safety::PATIENCE;
 use crate::shared::{Link, Shared, State};
-use crate::terms::StopRules;
-use crate::{ActuatorId, ActuatorSpec, ActuatorState, Cut, Epoch, Refusal, Wire};
+use crate::{ActuatorId, ActuatorSpec, ActuatorState, Cut, Epoch, Refusal, StopRules, Wire};
 
 /// How soon a wire that had no room is offered the bytes again.
 pub(crate) const WIRE_RETRY: Duration = Duration::from_millis(1);
@@ -136,6 +135,11 @@ impl Actuator {
     pub async fn until_stop_confirmed(&self) {
         let is_owing = |state| matches!(state, ActuatorState::Stopping | ActuatorState::Faulted);
         self.shared.wait_until(|machine| !is_owing(machine.actuators()[self.id.0].state())).await;
+    }
+
+    /// Whether a stop that is ordered now would have to be confirmed.
+    pub fn answers_stop(&self) -> bool {
+        self.shared.step(|state| state.machine.actuators()[self.id.0].answers_stop())
     }
 
     /// What it is doing now.

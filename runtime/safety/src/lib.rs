@@ -40,10 +40,10 @@ pub use process_group::ProcessGroup;
 pub use run::Run;
 pub use safety::{ActuatorStatus, Options, Safety, Status};
 pub use signals::operator_signals;
-pub use sys::{Peer, duplicate, unsent_bytes};
+pub use sys::{Locked, Peer, PriorityMutex, raise_priority, unsent_bytes};
 pub use terms::{
-    ActuatorId, ActuatorSpec, ActuatorState, Admission, Cut, Ending, Epoch, Full, Grant, Refusal, RunSpec,
-    StopReason, StopReport,
+    ActuatorId, ActuatorSpec, ActuatorState, Admission, Cut, Ending, Epoch, Full, Grant, IdleStop, Refusal,
+    RunSpec, StopReason, StopReport, StopRules,
 };
 pub use timer::RealTime;
 pub use wire::Wire;

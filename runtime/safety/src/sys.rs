@@ -6,13 +6,13 @@ use std::io;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::mm::{MlockAllFlags, mlockall};
 use rustix::process::{Resource, getrlimit};
 
 /// Moves the calling thread to `SCHED_FIFO`, at `wanted` or else at the most that its limit allows.
-pub(crate) fn raise_priority(wanted: u8) -> Option<u8> {
+pub fn raise_priority(wanted: u8) -> Option<u8> {
     let limit = getrlimit(Resource::Rtprio).current.and_then(|limit| u8::try_from(limit).ok());
     [wanted, wanted.min(limit.unwrap_or(wanted))].into_iter().find(|priority| {
         // SAFETY: all zeroes is a valid `sched_param`, and the thread named is the calling one.
@@ -72,17 +72,6 @@ impl Peer {
     }
 }
 
-/// Copies the descriptor of a port whose library offers only the raw number.
-pub fn duplicate(port: &impl AsRawFd) -> io::Result<OwnedFd> {
-    // SAFETY: the call touches no memory, and what it returns is a new descriptor that nothing else owns.
-    unsafe {
-        match libc::fcntl(port.as_raw_fd(), libc::F_DUPFD_CLOEXEC, 0) {
-            -1 => Err(io::Error::last_os_error()),
-            copy => Ok(OwnedFd::from_raw_fd(copy)),
-        }
-    }
-}
-
 /// How many bytes wait in a terminal's output queue.
 pub fn unsent_bytes(port: BorrowedFd<'_>) -> io::Result<usize> {
     let mut count: libc::c_int = 0;
@@ -96,7 +85,7 @@ pub fn unsent_bytes(port: BorrowedFd<'_>) -> io::Result<usize> {
 /// A mutex whose holder runs at the priority of its highest waiter.
 ///
 /// With an ordinary mutex, a busy CPU could keep the holder, and so the safety thread, waiting without limit.
-pub(crate) struct PriorityMutex<T> {
+pub struct PriorityMutex<T> {
     /// Boxed, because a pthread mutex may not move.
     raw: Box<UnsafeCell<libc::pthread_mutex_t>>,
     value: UnsafeCell<T>,
@@ -108,7 +97,8 @@ unsafe impl<T: Send> Send for PriorityMutex<T> {}
 unsafe impl<T: Send> Sync for PriorityMutex<T> {}
 
 impl<T> PriorityMutex<T> {
-    pub(crate) fn new(value: T) -> Self {
+    /// An unlocked mutex.
+    pub fn new(value: T) -> Self {
         let raw = Box::new(UnsafeCell::new(libc::PTHREAD_MUTEX_INITIALIZER));
         let mut attributes = MaybeUninit::<libc::pthread_mutexattr_t>::uninit();
         // SAFETY: the attributes are initialised before use and destroyed after it, and the mutex is not yet
@@ -125,15 +115,16 @@ impl<T> PriorityMutex<T> {
     }
 
     /// Panics, where a plain mutex would hang, if this thread holds the lock already.
-    pub(crate) fn lock(&self) -> Locked<'_, T> {
+    pub fn lock(&self) -> Locked<'_, T> {
         // SAFETY: the mutex is initialised, and stays at its address until `self` is dropped.
         let error = unsafe { libc::pthread_mutex_lock(self.raw.get()) };
-        assert_eq!(error, 0, "the safety lock is not taken twice by one thread");
+        assert_eq!(error, 0, "a lock is not taken twice by one thread");
         Locked { mutex: self, same_thread: PhantomData }
     }
 }
 
-pub(crate) struct Locked<'a, T> {
+/// The value of a [`PriorityMutex`], which is unlocked when this is dropped.
+pub struct Locked<'a, T> {
     mutex: &'a PriorityMutex<T>,
     /// The thread that locked must be the one that unlocks.
     same_thread: PhantomData<*const ()>,

@@ -15,7 +15,8 @@ use crate::session;
 
 /// Check the settings, ports, broker, keys, clock and scheduling, and time each stop
 ///
-/// It moves nothing: an actuator is sent only stops, and one that a run is using is sent none. While a daemon runs, the
+/// It sends real stops: several to each actuator that no run is using. If a stop at rest moves a device, first set its
+/// `onAbort.idle` to `skip`. It also calls each read-only tool that needs no argument. While a daemon runs, the
 /// daemon is examined. Each fault comes with its cure, and makes the exit code 1.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  skillrt doctor\n  skillrt doctor --latency")]
@@ -47,7 +48,8 @@ pub(crate) fn run(args: Args, context: &Context) -> Outcome {
 
 /// What keeps the examination from being made is a finding too.
 fn examine(home: &Home) -> Vec<Finding> {
-    let _progress = Progress::start("opening links and timing stops".to_owned());
+    let _progress =
+        Progress::start("sending stops to each actuator, and trying each read-only tool".to_owned());
     // Warnings about the settings come back as findings.
     let setup = Settings::load(home.clone(), &Flags::default()).and_then(Setup::load);
     let mut findings: Vec<_> = setup.as_ref().err().map(Finding::from).into_iter().collect();

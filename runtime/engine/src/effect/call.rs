@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use skillrt_contracts::connector::{self, Args, Connector, ConnectorError};
 use skillrt_lang::program::{Call, Effect, Value};
-use skillrt_safety::Actuator;
+use skillrt_safety::{Actuator, Cut};
 
 use super::accept;
 use super::wait_check::wait_of;
 use crate::Setup;
 use crate::frame::Frame;
-use crate::halt::{Failure, Halt, OP_ERROR};
+use crate::halt::{Failure, Halt, OP_ERROR, TIMEOUT};
 use crate::op_log::abridged;
 use crate::registry::Entry;
 
@@ -38,7 +38,31 @@ impl<'a> Callee<'a> {
 }
 
 impl<'a> Frame<'_, 'a> {
+    /// Makes the call. If its time runs out, the error quotes the device, since its reply may have fitted no pattern.
     pub(super) async fn call(&mut self, effect: &Effect, call: &Call) -> Result<Value, Halt> {
+        let (setup, mut outcome) = (self.session.setup, self.dispatch(effect, call).await);
+        let (Err(halt), Callee::Tool(entry)) = (&mut outcome, Callee::of(call, setup)) else {
+            return outcome;
+        };
+        let heard = setup
+            .environment
+            .mask(&effect.secrets)
+            .text(connector::quote_last_heard(entry.connector.as_ref()));
+        match halt {
+            _ if heard.is_empty() => {}
+            Halt::Failed(failure) if failure.class == TIMEOUT || call.until.is_some() => {
+                failure.message += &heard
+            }
+            Halt::Cut if self.session.run.cut() == Some(Cut::Deadline) => {
+                *self.session.overtaken.get_or_insert_with(|| format!("`{}` had no answer", call.label)) +=
+                    &heard;
+            }
+            _ => {}
+        }
+        outcome
+    }
+
+    async fn dispatch(&mut self, effect: &Effect, call: &Call) -> Result<Value, Halt> {
         let callee = Callee::of(call, self.session.setup);
         let entry = match callee {
             Callee::Clock => return self.sleep(effect, call).await,

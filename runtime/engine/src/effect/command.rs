@@ -121,11 +121,12 @@ impl<'a> Frame<'_, 'a> {
 
     /// `$ actuator.stop`
     pub(super) async fn stop(&mut self, actuator: &Actuator) -> Result<Value, Halt> {
+        let is_answered = actuator.answers_stop();
         self.session.run.request_stop(actuator).await;
         if self.session.run.cut().is_some() {
             return Err(Halt::Cut);
         }
-        let confirmed = if actuator.spec().confirms { Value::Bool(true) } else { Value::Null };
+        let confirmed = if is_answered { Value::Bool(true) } else { Value::Null };
         Ok(Value::object([("confirmed".to_owned(), confirmed)]))
     }
 }

@@ -23,8 +23,7 @@ pub(crate) use runs::Verdict;
 pub(crate) use tables::{ActuatorRow, ActuatorSet, MAX_ACTUATORS, RunSlot};
 use tables::{Judge, Phase, RunRow};
 
-use crate::terms::StopRules;
-use crate::{ActuatorId, Admission, Cut, Epoch, Full, Grant, Notice, StopReason};
+use crate::{ActuatorId, Admission, Cut, Epoch, Full, Grant, Notice, StopReason, StopRules};
 
 /// How soon a stop that the wire did not take is tried again.
 const WRITE_RETRY: Duration = Duration::from_millis(1);

@@ -1,8 +1,7 @@
 //! The operator's orders, which concern every run and every actuator.
 
 use super::Machine;
-use crate::terms::IdleStop;
-use crate::{ActuatorId, ActuatorState, Admission, Cut, StopReason};
+use crate::{ActuatorId, ActuatorState, Admission, Cut, IdleStop, StopReason};
 
 impl Machine {
     /// Ends every run that has armed an actuator, stops every actuator, and lets none arm (S8).

@@ -4,8 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::tables::{Judge, Phase, Watch};
 use super::{Machine, RunSlot};
-use crate::terms::IdleStop;
-use crate::{ActuatorId, Cut, Epoch, StopReason, StopReport};
+use crate::{ActuatorId, Cut, Epoch, IdleStop, StopReason, StopReport};
 
 /// How long past a stop's budget its link's reader is waited for. One that takes longer has hung.
 const READER_GRACE: Duration = Duration::from_secs(1);

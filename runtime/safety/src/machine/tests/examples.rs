@@ -2,9 +2,9 @@ use std::time::Instant;
 
 use super::{HEARTBEAT, ms, spec};
 use crate::machine::{Action, ActuatorRow, MAX_ACTUATORS, Machine, RunSlot, Verdict};
-use crate::terms::{IdleStop, StopRules};
 use crate::{
-    ActuatorId, ActuatorSpec, ActuatorState, Cut, Ending, Epoch, Refusal, RunSpec, StopReason, StopReport,
+    ActuatorId, ActuatorSpec, ActuatorState, Cut, Ending, Epoch, IdleStop, Refusal, RunSpec, StopReason,
+    StopReport, StopRules,
 };
 
 const A: ActuatorId = ActuatorId(0);

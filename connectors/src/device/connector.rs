@@ -1,0 +1,285 @@
+//! A device as its callers see it.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+use skillrt_contracts::connector::{Args, Call, Connector, ConnectorError, Gate, ToolSpec};
+use skillrt_safety::{Actuator, Safety};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+
+use super::link::Link;
+use super::readings::NoReading;
+use super::replies::Outcome;
+use super::session::{Progress, Session};
+use super::state::Stopping;
+use super::task;
+use super::transport::{Awaits, Delivery, Effect, Request, Ticket, Transport};
+use crate::entry::class::{Setup, Tool};
+use crate::entry::config;
+
+/// How often a run that is about to begin looks whether an old stop has been answered.
+const SETTLE_CHECK: Duration = Duration::from_millis(2);
+
+/// Turns the calls of a device's tools into requests, and its messages into results.
+pub(crate) trait Tools: Transport {
+    const CLASS: &'static str;
+
+    /// `None` until the device has listed them. The list outlives its connection.
+    fn catalog(&self) -> Option<Arc<[Tool]>>;
+
+    /// Checks the arguments, and says what to send.
+    fn encode(&self, tool: &str, args: &Args) -> Result<Operation<Self>, ConnectorError>;
+
+    /// The result that these messages, of which there is at least one, stand for.
+    fn decode(&self, tool: &str, messages: &[Self::Message]) -> Result<Value, ConnectorError>;
+
+    /// A read that must be answered before the next command can be encoded for the wire.
+    fn before_command(&self) -> Option<Request<Self>> {
+        None
+    }
+}
+
+/// What a call of a tool comes to.
+pub(crate) enum Operation<T: Transport> {
+    Request {
+        body: T::Body,
+        awaits: Awaits<T::Pattern>,
+        timeout: Option<Duration>,
+    },
+    /// The newest value that the device has pushed. A stream has no silences, unlike a sensor that reports changes.
+    Reading {
+        max_age: Option<Duration>,
+        is_stream: bool,
+    },
+}
+
+pub(crate) fn find_tool<'a, T>(tools: &'a IndexMap<String, T>, name: &str) -> Result<&'a T, ConnectorError> {
+    tools.get(name).ok_or_else(|| {
+        let known = config::quoted(tools.keys().map(String::as_str));
+        ConnectorError::Invalid(format!("there is no tool {name:?}; this connector has {known}"))
+    })
+}
+
+/// One entry's device, across all of its connections.
+pub(crate) struct Device<T: Transport> {
+    pub(super) transport: T,
+    pub(super) link: Link,
+    pub(super) actuator: Option<Actuator>,
+    pub(super) stopping: Stopping,
+    /// The runtime on which its link is read.
+    pub(super) reader: Handle,
+    safety: Safety,
+    max_blind: Duration,
+    session: Mutex<Option<Arc<Session<T>>>>,
+}
+
+impl<T: Transport> Device<T> {
+    /// Returns at once. The link opens in the background.
+    pub(crate) fn start(transport: T, setup: Setup<'_>) -> Arc<Self> {
+        let (actuator, motion) = setup.actuator.unzip();
+        // A service's TLS and JSON are too heavy for the real-time thread.
+        let is_real_time = actuator.is_some() && transport.rules().delivery != Delivery::Unordered;
+        let stopping = motion.map(|motion| Stopping {
+            budget: motion.stop_budget,
+            keepalive: motion.keepalive.unwrap_or_default(),
+            idle: motion.idle,
+        });
+        let device = Arc::new(Self {
+            transport,
+            link: setup.link,
+            actuator,
+            stopping: stopping.unwrap_or_default(),
+            reader: if is_real_time { &setup.context.real_time } else { &setup.context.links }.clone(),
+            safety: setup.context.safety.clone(),
+            max_blind: setup.max_blind,
+            session: Mutex::new(None),
+        });
+        let served = Arc::clone(&device);
+        device.link.keep_open(move || task::serve(Arc::clone(&served)));
+        device
+    }
+
+    pub(super) fn session(&self) -> MutexGuard<'_, Option<Arc<Session<T>>>> {
+        self.session.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn open_session(&self) -> Result<Arc<Session<T>>, ConnectorError> {
+        self.session().clone().ok_or_else(|| self.link.unavailable())
+    }
+
+    /// See [`Connector::open`].
+    pub(crate) async fn prepare(&self) -> Result<(), ConnectorError> {
+        self.link.ready(self.actuator.as_ref()).await?;
+        while self.open_session()?.call(|inner, now| inner.state.prepare_for_run(now)) {
+            tokio::time::sleep(SETTLE_CHECK).await;
+        }
+        Ok(())
+    }
+
+    /// What a call of a tool does. A command to an actuator must have come through a run's gate.
+    pub(crate) fn effect(
+        &self,
+        is_read_only: bool,
+        gate: Option<&dyn Gate>,
+    ) -> Result<Effect, ConnectorError> {
+        match (is_read_only, &self.actuator, gate) {
+            (_, Some(_), Some(_)) => Ok(Effect::Command),
+            (true, ..) => Ok(Effect::Read),
+            (false, None, _) => Ok(Effect::Write),
+            (false, Some(_), None) => {
+                Err(ConnectorError::Invalid("only a run can command an actuator".to_owned()))
+            }
+        }
+    }
+
+    /// Sends `request` when it is its turn, and waits for the answer.
+    #[cfg(feature = "web")]
+    pub(crate) async fn exchange(&self, request: Request<T>, gate: Option<&dyn Gate>) -> Outcome<T> {
+        self.exchange_on(&*self.open_session()?, request, gate).await
+    }
+
+    async fn exchange_on(
+        &self,
+        session: &Session<T>,
+        request: Request<T>,
+        gate: Option<&dyn Gate>,
+    ) -> Outcome<T> {
+        static NEXT_TICKET: AtomicU32 = AtomicU32::new(0);
+        let (ticket, request) = (Ticket(NEXT_TICKET.fetch_add(1, Ordering::Relaxed)), Arc::new(request));
+        let (is_urgent, (caller, mut progress)) = (!self.safety.is_at_rest(), mpsc::unbounded_channel());
+        let _call = OpenCall { session, ticket };
+        let has_turn = session.call(|inner, now| {
+            inner.callers.as_mut()?.insert(ticket, caller);
+            Some(inner.state.submit(ticket, Arc::clone(&request), is_urgent, now))
+        });
+        let has_turn = has_turn.ok_or_else(|| self.link.unavailable())?;
+        if let Some(gate) = gate.filter(|_| request.effect == Effect::Command) {
+            if !has_turn && progress.recv().await.is_none() {
+                return Err(self.link.unavailable());
+            }
+            let _staged = session.stage(ticket, &request);
+            gate.send(&ticket.to_bytes()).await?;
+            self.link.clear_fault();
+        }
+        match progress.recv().await {
+            Some(Progress::Finished(outcome)) => outcome,
+            _ => Err(ConnectorError::Unanswered("the link was lost before the device answered".to_owned())),
+        }
+    }
+
+    async fn reading(&self, tool: &str, max_age: Option<Duration>) -> Result<T::Message, ConnectorError> {
+        loop {
+            let session = self.open_session()?;
+            let arrival = session.first_reading.notified();
+            match session.step(|inner, now| inner.state.readings.get(tool, max_age, now)) {
+                Err(NoReading::NotYet(until)) => _ = tokio::time::timeout_at(until.into(), arrival).await,
+                reading => return reading.map_err(|cause| ConnectorError::Rejected(cause.to_string())),
+            }
+        }
+    }
+}
+
+/// Tells the state when its caller has gone, however that happens.
+struct OpenCall<'a, T: Transport> {
+    session: &'a Session<T>,
+    ticket: Ticket,
+}
+
+impl<T: Transport> Drop for OpenCall<'_, T> {
+    fn drop(&mut self) {
+        self.session.call(|inner, now| {
+            inner.callers.as_mut().map(|callers| callers.remove(&self.ticket));
+            inner.state.abandon(self.ticket, now);
+        });
+    }
+}
+
+impl<T: Tools> Device<T> {
+    fn tool<R>(&self, name: &str, look: impl FnOnce(&Tool) -> R) -> Option<R> {
+        self.transport.catalog()?.iter().find(|tool| tool.spec.name == name).map(look)
+    }
+}
+
+#[async_trait]
+impl<T: Tools> Connector for Device<T> {
+    fn class(&self) -> &str {
+        T::CLASS
+    }
+
+    async fn open(&self) -> Result<(), ConnectorError> {
+        self.prepare().await
+    }
+
+    async fn tools(&self) -> Result<Vec<ToolSpec>, ConnectorError> {
+        if self.transport.catalog().is_none() {
+            self.link.opened().await?;
+        }
+        Ok(self
+            .transport
+            .catalog()
+            .iter()
+            .flat_map(|tools| tools.iter())
+            .map(|tool| tool.spec.clone())
+            .collect())
+    }
+
+    fn is_read_only(&self, tool: &str) -> bool {
+        self.tool(tool, |tool| tool.spec.read_only) == Some(true)
+    }
+
+    fn takes_text(&self, tool: &str, argument: &str) -> bool {
+        self.tool(tool, |tool| crate::entry::args::takes_text(&tool.spec, argument)) == Some(true)
+    }
+
+    fn result_fields(&self, tool: &str) -> Option<Vec<String>> {
+        self.tool(tool, |tool| tool.fields.clone())?
+    }
+
+    fn max_blind(&self, tool: &str) -> Option<Duration> {
+        (self.tool(tool, |tool| tool.is_pushed) != Some(true)).then_some(self.max_blind)
+    }
+
+    fn last_heard(&self) -> Option<String> {
+        Some(self.link.last_heard())
+    }
+
+    async fn call(&self, call: Call<'_>) -> Result<Value, ConnectorError> {
+        // Taken first, so that a request never goes to a later connection than the one that it was checked against.
+        let session = self.open_session();
+        let operation = match self.transport.catalog() {
+            Some(_) => self.transport.encode(call.tool, &call.args)?,
+            None => return Err(self.link.unavailable()),
+        };
+        let effect = self.effect(self.is_read_only(call.tool), call.gate)?;
+        let messages = match operation {
+            Operation::Reading { max_age, is_stream } => {
+                // No machine moves by a stream that has died (S15).
+                let max_age = max_age.or((is_stream && !self.safety.is_at_rest()).then_some(self.max_blind));
+                vec![self.reading(call.tool, max_age).await?]
+            }
+            Operation::Request { body, awaits, timeout } => {
+                let session = session?;
+                if let Some(read) = self.transport.before_command().filter(|_| effect == Effect::Command) {
+                    let answer = self.exchange_on(&session, read, None).await;
+                    answer.map_err(|error| ConnectorError::Unavailable(error.to_string()))?;
+                }
+                let request = Request { tool: call.tool.to_owned(), effect, body, awaits, timeout };
+                self.exchange_on(&session, request, call.gate).await?
+            }
+        };
+        if messages.is_empty() {
+            Ok(json!({ "sent": true }))
+        } else {
+            self.transport.decode(call.tool, &messages)
+        }
+    }
+
+    async fn close(&self) {
+        self.link.close().await;
+    }
+}

@@ -1,0 +1,35 @@
+//! The one device layer: what every link to a machine has in common.
+//!
+//! A [`Transport`] opens its link, encodes requests and turns input into [`Event`]s. It decides nothing about time or
+//! liveness. Read the rest in this order:
+//!
+//! 1. `transport`, the vocabulary.
+//! 2. `state`, which takes every decision for one connection. It has no I/O and no clock, and neither have its parts:
+//!    `replies`, `keepalives`, `readings` and `stragglers`.
+//! 3. `session` and `wire`, which hold that state for the callers, the link's task and the safety core.
+//! 4. `task`, which reads the link and carries out what the state decides, and `link`, which reopens it.
+//! 5. `connector`, the callers' side.
+//!
+//! A transport's connection need not own a port. On a bus that several actuators share, it is one unit's handle to the
+//! bus, and its [`Writer`] hands frames to whatever takes the turns.
+
+mod connector;
+mod keepalives;
+pub(crate) mod link;
+mod readings;
+mod replies;
+mod session;
+mod state;
+mod stragglers;
+pub(crate) mod tap;
+mod task;
+#[cfg(test)]
+mod tests;
+mod transport;
+mod wire;
+
+pub(crate) use connector::{Device, Operation, Tools, find_tool};
+pub(crate) use transport::{
+    Awaits, Connection, Delivery, Effect, Event, Opened, Outgoing, Party, Protocol, Request, Rules, Ticket,
+    Transport, Writer,
+};

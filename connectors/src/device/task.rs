@@ -1,0 +1,292 @@
+//! The task that serves one connection: it reads the link, and carries out what the state decides.
+//!
+//! Nothing is carried from one connection to the next, so no command is ever replayed (S3).
+
+use std::collections::VecDeque;
+use std::io::ErrorKind;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use skillrt_contracts::connector::ConnectorError;
+use skillrt_safety::{ActuatorState, Cut, Mailbox, Order, Orders, Refusal, Wire};
+use tokio::time::sleep_until;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::connector::Device;
+use super::link::{LinkError, LinkState};
+use super::session::{Progress, Session};
+use super::state::{Action, State};
+use super::transport::{Connection, Event, Opened, Outgoing, Ticket, Transport};
+use super::wire::{DeviceWire, Output};
+
+const MOST_NOTICES: usize = 256;
+/// How soon a link that had no room is tried again.
+const WRITE_RETRY: Duration = Duration::from_millis(1);
+/// How many reads of input that has already arrived come before a timer. Only a flood needs more.
+const MOST_READS_BEFORE_TIMER: usize = 512;
+/// How long closing waits for a straggler.
+const CLOSING_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The life of one connection. Connecting and closing are done here, at ordinary priority. `Ok` means that the link has
+/// been closed.
+pub(super) async fn serve<T: Transport>(device: Arc<Device<T>>) -> Result<(), LinkError> {
+    let connecting = device.transport.connect(&device.reader);
+    let Some(opened) = device.link.closing().run_until_cancelled(connecting).await else { return Ok(()) };
+    let task = AbortOnDropHandle::new(device.reader.spawn(Task::run(Arc::clone(&device), opened?)));
+    let Ok((connection, ended)) = task.await else { return Ok(()) };
+    // Taking leave of a broker discards the will, so it is done only once the device is known to be stopped (S6).
+    if ended.is_ok() && device.actuator.as_ref().is_none_or(|it| it.state() == ActuatorState::Idle) {
+        connection.close().await;
+    }
+    ended
+}
+
+/// Keeps a flood of input to a third of the processor, which a real-time task could otherwise take whole (S4).
+struct Throttle {
+    read_at: Instant,
+}
+
+impl Throttle {
+    const BURST: Duration = Duration::from_millis(10);
+    /// What a read costs at least. A longer time than the most was spent waiting for the processor.
+    const COST: [Duration; 2] = [Duration::from_micros(10), Duration::from_millis(2)];
+
+    fn charge(&mut self, began: Instant) {
+        let rested = began.checked_sub(Self::BURST).unwrap_or(began);
+        self.read_at = self.read_at.max(rested) + began.elapsed().clamp(Self::COST[0], Self::COST[1]) * 3;
+    }
+}
+
+struct Task<'a, T: Transport> {
+    device: &'a Device<T>,
+    session: Arc<Session<T>>,
+    connection: &'a mut T::Connection,
+    /// Present for an actuator whose messages this task sends.
+    orders: Option<Orders>,
+    /// Present for a port that has no actuator, and so no stop to give way to.
+    wire: Option<DeviceWire<T>>,
+    has_writer: bool,
+    /// Calls for which the link had no room.
+    backlog: VecDeque<Outgoing<T>>,
+    events: Vec<Event<T>>,
+}
+
+impl<'a, T: Transport> Task<'a, T> {
+    async fn run(device: Arc<Device<T>>, opened: Opened<T>) -> (T::Connection, Result<(), LinkError>) {
+        let Opened { mut connection, writer, guard_copy } = opened;
+        let ended = async {
+            let mut task =
+                Task::start(&device, &mut connection, writer, guard_copy).map_err(LinkError::from)?;
+            let ended = task.serve().await;
+            task.hang_up(&ended).await;
+            ended
+        };
+        let ended = ended.await;
+        (connection, ended)
+    }
+
+    fn start(
+        device: &'a Device<T>,
+        connection: &'a mut T::Connection,
+        writer: Option<Box<dyn super::Writer<T>>>,
+        guard_copy: Option<skillrt_safety::guard::GuardCopy>,
+    ) -> std::io::Result<Self> {
+        let is_idle = || device.actuator.as_ref().is_none_or(|it| it.state() == ActuatorState::Idle);
+        let (notices, received) = mpsc::sync_channel(MOST_NOTICES);
+        let state = State::new(device.transport.rules(), device.stopping, !is_idle(), Instant::now());
+        let (session, has_writer) = (Arc::new(Session::new(state, received)?), writer.is_some());
+        let (output, orders) = match writer {
+            Some(writer) => (Some(Output::Port(writer)), None),
+            None if device.actuator.is_none() => (None, None),
+            None => Mailbox::new().map(|(mailbox, orders)| (Some(Output::Mailbox(mailbox)), Some(orders)))?,
+        };
+        let (staged, bell) = (Arc::clone(&session.staged), Arc::clone(&session.bell));
+        let mut wire = output.map(|output| DeviceWire { output, staged, notices, bell, last_stop: None });
+        *device.session() = Some(Arc::clone(&session));
+        if let Some(actuator) = &device.actuator {
+            actuator.link_up(Box::new(wire.take().expect("an actuator has a wire")), guard_copy);
+        }
+        // Otherwise the link is up once the opening stop has been seen to get through.
+        if has_writer || is_idle() {
+            device.link.set(LinkState::Up);
+        }
+        Ok(Self {
+            device,
+            session,
+            connection,
+            orders,
+            wire,
+            has_writer,
+            backlog: VecDeque::new(),
+            events: Vec::new(),
+        })
+    }
+
+    /// Returns `Ok` when the link is closed, or else why the connection is lost.
+    async fn serve(&mut self) -> Result<(), LinkError> {
+        let (mut throttle, mut close_by) = (Throttle { read_at: Instant::now() }, None::<Instant>);
+        loop {
+            let is_stuck = self.act()?;
+            let (wake, has_stragglers) =
+                self.session.step(|it, now| (it.state.next_wake(now), it.state.has_stragglers()));
+            let now = Instant::now();
+            if close_by.is_some_and(|at| at <= now || !has_stragglers) {
+                if has_stragglers {
+                    self.device
+                        .link
+                        .warn("closing with a request unanswered", "check that the device is at rest");
+                }
+                return Ok(());
+            }
+            let wake = wake.into_iter().chain(close_by).chain(is_stuck.then(|| now + WRITE_RETRY)).min();
+            let may_read = throttle.read_at <= now;
+            tokio::select! {
+                biased;
+                Some(order) = async { Some(self.orders.as_mut()?.next().await) } => self.obey(order),
+                () = self.device.link.closing().cancelled(), if close_by.is_none() => {
+                    close_by = Some(Instant::now() + CLOSING_TIMEOUT);
+                }
+                read = self.connection.read(&mut self.events), if may_read => {
+                    let began = Instant::now();
+                    self.handle_events(read)?;
+                    throttle.charge(began);
+                }
+                () = sleep_until(wake.unwrap_or(now).into()), if wake.is_some() => self.fire_timers().await?,
+                () = self.session.bell.rung() => {}
+                () = sleep_until(throttle.read_at.into()), if !may_read => {}
+            }
+        }
+    }
+
+    fn obey(&self, order: Order) {
+        self.session.step(|inner, now| match order {
+            Order::Stop(epoch) => inner.state.order_stop(epoch, now),
+            Order::Keepalive(grant) => inner.state.order_keepalive(grant, now),
+            Order::Command(bytes, grant) => {
+                Ticket::from_bytes(&bytes)
+                    .into_iter()
+                    .for_each(|ticket| inner.state.order_command(ticket, grant, now));
+            }
+        });
+    }
+
+    fn handle_events(&mut self, read: Result<(), LinkError>) -> Result<(), LinkError> {
+        // Each is acted on before the next is judged, so that a fault's stop is on record by then.
+        for event in std::mem::take(&mut self.events) {
+            self.session.step(|inner, now| inner.state.handle(event, now));
+            self.act()?;
+        }
+        read
+    }
+
+    /// Reads what has already arrived, and only then lets the state find anything missing (S14).
+    async fn fire_timers(&mut self) -> Result<(), LinkError> {
+        let now = Instant::now();
+        // This has the runtime look at its descriptors.
+        tokio::task::yield_now().await;
+        for _ in 0..MOST_READS_BEFORE_TIMER {
+            let read = tokio::task::unconstrained(self.connection.read(&mut self.events)).now_or_never();
+            let Some(read) = read else { break };
+            self.handle_events(read)?;
+        }
+        self.session.step(|inner, _| inner.state.advance(now));
+        Ok(())
+    }
+
+    /// Carries out the state's actions. Returns whether the link has no room for something.
+    fn act(&mut self) -> Result<bool, LinkError> {
+        for message in std::mem::take(&mut self.backlog) {
+            self.send(message);
+        }
+        while let Some(action) = self.session.step(|inner, _| inner.state.poll_action()) {
+            let (link, actuator) = (&self.device.link, self.device.actuator.iter());
+            match action {
+                Action::Send(message) => self.send(message),
+                Action::Release(ticket) => self.tell(ticket, Progress::Released),
+                Action::Finish(ticket, outcome) => self.tell(ticket, Progress::Finished(outcome)),
+                Action::Cancel(ticket) => self.connection.cancel(ticket),
+                Action::ConfirmStop(epoch) => actuator.for_each(|it| it.confirm_stop(epoch)),
+                Action::FailStop(epoch) => actuator.for_each(|it| it.fail_stop(epoch)),
+                Action::RepeatStop => actuator.for_each(|it| it.repeat_stop()),
+                Action::StopIfIdle => actuator.for_each(|it| _ = it.stop_if_idle()),
+                Action::Interrupt(cut, cause) => {
+                    actuator.for_each(|it| _ = it.interrupt(cut, &cause));
+                    link.report_fault(cause);
+                }
+                Action::ReportSpareLine(tool) => link.warn(
+                    &format!(
+                        "a spare line follows the reply to `{tool}`, and fits a command's `expect`: \"{}\"",
+                        link.last_heard()
+                    ),
+                    &format!(
+                        "make the `expect` of `{tool}` a list, with a pattern for each line of its reply"
+                    ),
+                ),
+                Action::AnnounceReading => self.session.first_reading.notify_waiters(),
+                Action::Show(state) => link.set(state),
+                Action::Reconnect(error) => return Err(error),
+            }
+        }
+        let is_unfinished = self.session.step(|inner, _| std::mem::take(&mut inner.needs_flush))
+            && matches!(self.query(&[]), Ok(false));
+        if is_unfinished {
+            self.session.step(|inner, _| inner.needs_flush = true);
+        }
+        Ok(is_unfinished || !self.backlog.is_empty())
+    }
+
+    fn send(&mut self, message: Outgoing<T>) {
+        if let Outgoing::Call(ticket, ..) = message
+            && !self.session.step(|inner, _| inner.state.is_wanted(ticket))
+        {
+            return;
+        }
+        let was_sent = match &message {
+            Outgoing::Call(ticket, request, _) if self.has_writer => {
+                let session = Arc::clone(&self.session);
+                let _staged = session.stage(*ticket, request);
+                self.query(&ticket.to_bytes()).unwrap_or_else(|refusal| {
+                    let error = ConnectorError::Unavailable(format!("cannot write to the port: {refusal}"));
+                    self.tell(*ticket, Progress::Finished(Err(error)));
+                    true
+                })
+            }
+            _ => self.connection.send(&message).is_some_and(|position| {
+                self.session.step(|inner, now| inner.state.sent(message.party(), position, now));
+                true
+            }),
+        };
+        if !was_sent && self.backlog.iter().all(|waiting| waiting.party() != message.party()) {
+            self.backlog.push_back(message);
+        }
+    }
+
+    /// Returns whether the port had room.
+    fn query(&mut self, bytes: &[u8]) -> Result<bool, Refusal> {
+        let written = match (&mut self.wire, &self.device.actuator) {
+            (Some(wire), _) => wire.query(bytes).map_err(Refusal::Wire),
+            (None, actuator) => actuator.as_ref().ok_or(Refusal::Offline)?.try_query(bytes),
+        };
+        match written {
+            Err(Refusal::Wire(error)) if error.kind() == ErrorKind::WouldBlock => Ok(false),
+            written => written.map(|()| true),
+        }
+    }
+
+    fn tell(&self, ticket: Ticket, progress: Progress<T>) {
+        let caller = self.session.step(|inner, _| inner.callers.as_ref()?.get(&ticket).cloned());
+        caller.map(|caller| caller.send(progress));
+    }
+
+    /// Ends the run that owns the device, and only then fails the calls, which that run could otherwise catch.
+    async fn hang_up(self, ended: &Result<(), LinkError>) {
+        if let Some(actuator) = &self.device.actuator {
+            ended.as_ref().err().map(|error| actuator.interrupt(Cut::LinkLost, &error.to_string()));
+            actuator.link_down().await;
+        }
+        self.device.session().take();
+        self.session.step(|inner, _| inner.callers.take());
+        self.session.first_reading.notify_waiters();
+    }
+}

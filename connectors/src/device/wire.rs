@@ -1,0 +1,138 @@
+//! What the device layer lends to the safety core. Nothing here blocks, and no stop allocates.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
+use std::time::Instant;
+
+use rustix::event::{EventfdFlags, eventfd};
+use skillrt_safety::{Epoch, Grant, Mailbox, Wire};
+use tokio::net::unix::pipe::Receiver;
+
+use super::session::Staged;
+use super::transport::{Outgoing, Party, Protocol, Ticket, Writer};
+
+/// Tells the state what the wire has done. It travels by a lock-free queue, so that a stop waits for no reader.
+pub(super) enum Notice {
+    Sent {
+        party: Party,
+        position: u64,
+        at: Instant,
+    },
+    StopOverdue {
+        epoch: Epoch,
+        at: Instant,
+    },
+    /// The port has taken only a part of a message. An empty query writes the rest.
+    Unfinished,
+}
+
+/// Wakes the link's task without taking the scheduler's locks.
+pub(super) struct Bell(Receiver);
+
+impl Bell {
+    /// Make it on the runtime of the link's task.
+    pub(super) fn new() -> io::Result<Self> {
+        let counter = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Receiver::from_owned_fd_unchecked(counter).map(Self)
+    }
+
+    pub(super) fn ring(&self) {
+        _ = rustix::io::write(&self.0, &1_u64.to_ne_bytes());
+    }
+
+    /// Cancel safe.
+    pub(super) async fn rung(&self) {
+        while self.0.readable().await.is_ok() && self.0.try_read(&mut [0; 8]).is_err() {}
+    }
+}
+
+impl Ticket {
+    pub(super) fn to_bytes(self) -> [u8; 4] {
+        self.0.to_ne_bytes()
+    }
+
+    pub(super) fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        Some(Self(u32::from_ne_bytes(bytes.try_into().ok()?)))
+    }
+}
+
+/// Who does the writing.
+pub(super) enum Output<P: Protocol> {
+    /// Whoever holds the safety lock.
+    Port(Box<dyn Writer<P>>),
+    /// The link's task.
+    Mailbox(Mailbox),
+}
+
+pub(super) struct DeviceWire<P: Protocol> {
+    pub output: Output<P>,
+    pub staged: Arc<Staged<P>>,
+    /// It fills only while the link's task hangs, and the safety core then fails the stop by itself.
+    pub notices: SyncSender<Notice>,
+    pub bell: Arc<Bell>,
+    pub last_stop: Option<Epoch>,
+}
+
+impl<P: Protocol> DeviceWire<P> {
+    fn write(&mut self, message: &Outgoing<P>) -> io::Result<()> {
+        let Output::Port(writer) = &mut self.output else { return Err(ErrorKind::Unsupported.into()) };
+        let party = message.party();
+        // The notice goes first, since the reply can beat this thread's next instruction.
+        writer.write(message, &mut |position| {
+            _ = self.notices.try_send(Notice::Sent { party, position, at: Instant::now() });
+        })?;
+        if writer.flush().is_err() {
+            _ = self.notices.try_send(Notice::Unfinished);
+        }
+        Ok(())
+    }
+
+    fn write_call(&mut self, ticket: Ticket, grant: Option<Grant>) -> io::Result<()> {
+        let request =
+            self.staged.lock().iter().find(|(staged, _)| *staged == ticket).map(|(_, it)| Arc::clone(it));
+        // It was checked against a connection that has been lost since.
+        self.write(&Outgoing::Call(ticket, request.ok_or(ErrorKind::ConnectionReset)?, grant))
+    }
+}
+
+impl<P: Protocol> Wire for DeviceWire<P> {
+    fn command(&mut self, bytes: &[u8], grant: Grant) -> io::Result<()> {
+        match (&mut self.output, Ticket::from_bytes(bytes)) {
+            (Output::Mailbox(mailbox), _) => mailbox.command(bytes, grant),
+            (_, Some(ticket)) => self.write_call(ticket, Some(grant)).inspect(|()| self.bell.ring()),
+            (_, None) => Err(ErrorKind::InvalidInput.into()),
+        }
+    }
+
+    fn query(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match (&mut self.output, Ticket::from_bytes(bytes)) {
+            (Output::Port(writer), None) => writer.flush(),
+            (_, ticket) => self.write_call(ticket.ok_or(ErrorKind::InvalidInput)?, None),
+        }
+    }
+
+    fn stop(&mut self, epoch: Epoch) -> io::Result<()> {
+        if let Output::Mailbox(mailbox) = &mut self.output {
+            return mailbox.stop(epoch);
+        }
+        self.write(&Outgoing::Stop(epoch))?;
+        // The task hears of a first stop when it reads the answer, and until then leaves the processor to the port.
+        if self.last_stop.replace(epoch) == Some(epoch) {
+            self.bell.ring();
+        }
+        Ok(())
+    }
+
+    fn stop_overdue(&mut self, epoch: Epoch) {
+        _ = self.notices.try_send(Notice::StopOverdue { epoch, at: Instant::now() });
+        self.bell.ring();
+    }
+
+    fn renew(&mut self, grant: Grant) {
+        match &mut self.output {
+            Output::Mailbox(mailbox) => mailbox.renew(grant),
+            Output::Port(_) => _ = self.write(&Outgoing::Keepalive(grant)).inspect(|()| self.bell.ring()),
+        }
+    }
+}

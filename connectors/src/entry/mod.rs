@@ -1,0 +1,263 @@
+//! One entry of connectors.json: checked first, started later.
+
+pub(crate) mod args;
+pub(crate) mod class;
+pub(crate) mod config;
+pub(crate) mod motion;
+mod profile;
+pub(crate) mod template;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value};
+use skillrt_contracts::connector::{Connector, ToolSpec};
+use skillrt_safety::{Actuator, ActuatorSpec, StopRules};
+
+use self::class::{CLASSES, Class, Config, Context, Setup, class_names};
+use self::config::Mistake;
+use self::motion::{Motion, SharedKeys};
+use crate::device::link::Link;
+
+/// An entry that has been checked, and whose device has not been touched.
+pub struct Entry {
+    name: String,
+    class: &'static Class,
+    allowed_tools: Option<Vec<String>>,
+    config: Box<dyn Config>,
+    motion: Option<Motion>,
+    max_blind: Duration,
+}
+
+/// A running connector.
+pub struct Started {
+    /// Takes the calls.
+    pub connector: Arc<dyn Connector>,
+    /// Present for an actuator.
+    pub actuator: Option<Actuator>,
+    /// The link's state and traffic.
+    pub link: Link,
+}
+
+/// Why an entry was refused. The caller adds the file's name.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{path}: {message}")]
+#[non_exhaustive]
+pub struct EntryError {
+    /// The key at fault, such as `gantry.config.onAbort.send`.
+    pub path: String,
+    /// The cause, then the cure.
+    pub message: String,
+    /// Whether the runtime must refuse to start. Otherwise the entry is logged and skipped.
+    pub fatal: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fields {
+    class: String,
+    #[serde(default)]
+    config: Option<Map<String, Value>>,
+    allowed_tools: Option<Vec<String>>,
+    #[serde(rename = "comment", alias = "description")]
+    _comment: Option<IgnoredAny>,
+}
+
+impl Entry {
+    /// Checks the entry called `name`, in which `${VAR}` has already been expanded. This does no I/O.
+    pub fn parse(name: &str, entry: &Value) -> Result<Self, EntryError> {
+        Self::read(name, entry).map_err(|mistake| {
+            let fatal = has_misspelt_motion_key(&mistake)
+                || Self::may_be_actuator(entry)
+                || has_misspelt_class(entry);
+            EntryError::new(name, mistake, fatal)
+        })
+    }
+
+    /// Whether an entry that cannot be read, for want of a `${VAR}` for instance, might have been an actuator.
+    pub fn may_be_actuator(entry: &Value) -> bool {
+        let class = entry["class"].as_str();
+        let names_motion = |object: &Value| {
+            let keys = ["onAbort", "keepalive", "stopBudgetMs", "holdMs", "profile"];
+            keys.iter().any(|key| object.get(key).is_some())
+                || object.get("effectBoundary").is_some_and(|boundary| boundary != "call-bounded")
+        };
+        CLASSES.iter().any(|known| known.is_device && class == Some(known.name))
+            || names_motion(entry)
+            || names_motion(&entry["config"])
+    }
+
+    fn read(name: &str, entry: &Value) -> Result<Self, Mistake> {
+        let Value::Object(mut entry) = entry.clone() else {
+            return Err(Mistake::at(
+                "",
+                "an entry is an object; write { \"class\": ..., \"config\": { ... } }",
+            ));
+        };
+        profile::apply(&mut entry)?;
+        config::strip_comments(&mut entry);
+        let fields: Fields = config::read(Value::Object(entry))?;
+        let class = find_class(&fields.class)?;
+        let mut keys = fields.config.unwrap_or_default();
+        let shared = SharedKeys::take(&mut keys).map_err(|mistake| mistake.within("config"))?;
+        let (config, motion) =
+            read_config(class, &shared, keys).map_err(|mistake| mistake.within("config"))?;
+        let max_blind = shared.max_blind();
+        Ok(Self {
+            name: name.to_owned(),
+            class,
+            allowed_tools: fields.allowed_tools,
+            config,
+            motion,
+            max_blind,
+        })
+    }
+
+    /// The name by which skills call the connector.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The entry's `class`.
+    pub fn class(&self) -> &'static str {
+        self.class.name
+    }
+
+    /// The only tools that skills may call, if the operator has listed them. The engine enforces this.
+    pub fn allowed_tools(&self) -> Option<&[String]> {
+        self.allowed_tools.as_deref()
+    }
+
+    /// The tools, or `None` where only the far end knows them. An actuator's `stop` is not among them.
+    pub fn tools(&self) -> Option<Vec<ToolSpec>> {
+        self.config.tools().map(|tools| tools.into_iter().map(|tool| tool.spec).collect())
+    }
+
+    /// Where only the far end knows the tools, those on which the entry itself puts limits, with just those limits.
+    pub fn limited_tools(&self) -> Vec<ToolSpec> {
+        self.config.limited_tools()
+    }
+
+    /// Every field that the tool's result can have, where the entry says. Empty if the result is never an object.
+    pub fn result_fields(&self, tool: &str) -> Option<Vec<String>> {
+        self.config.tools()?.into_iter().find(|known| known.spec.name == tool)?.fields
+    }
+
+    /// See [`Connector::max_blind`].
+    pub fn max_blind(&self, tool: &str) -> Option<Duration> {
+        let is_pushed =
+            self.config.tools().iter().flatten().any(|known| known.spec.name == tool && known.is_pushed);
+        (!is_pushed).then_some(self.max_blind)
+    }
+
+    /// Whether it is hardware, even if it is no actuator. Its tools that are not read-only need an approved skill.
+    pub fn is_device(&self) -> bool {
+        self.class.is_device
+    }
+
+    /// Whether the device lists all of its tools and their limits when its link opens. It refuses a command that
+    /// has an argument which it did not list.
+    pub fn announces_tools(&self) -> bool {
+        self.is_device() && self.config.tools().is_none()
+    }
+
+    /// How the device is stopped, if the entry is an actuator.
+    pub fn motion(&self) -> Option<&Motion> {
+        self.motion.as_ref()
+    }
+
+    /// Registers the actuator, if it is one, and returns at once. The link opens in the background.
+    pub fn start(&self, context: &Context) -> Result<Started, EntryError> {
+        self.start_with(context, self.motion)
+    }
+
+    /// [`Entry::start`] with a `holdMs` of 0, for a process that ends with its run.
+    pub fn start_without_hold(&self, context: &Context) -> Result<Started, EntryError> {
+        self.start_with(context, self.motion.map(|motion| Motion { hold: Duration::ZERO, ..motion }))
+    }
+
+    fn start_with(&self, context: &Context, motion: Option<Motion>) -> Result<Started, EntryError> {
+        let actuator = motion.map(|motion| {
+            context.safety.add_actuator(ActuatorSpec {
+                name: self.name.as_str().into(),
+                stop_budget: motion.stop_budget,
+                hold: motion.hold,
+                keepalive: motion.keepalive,
+                confirms: motion.confirms,
+            })
+        });
+        let actuator =
+            actuator.transpose().map_err(|full| EntryError::new(&self.name, Mistake::at("", full), true))?;
+        if let Some((actuator, motion)) = actuator.as_ref().zip(motion) {
+            actuator.set_stop_rules(StopRules {
+                idle: motion.idle,
+                repeat: motion.repeat,
+                reader_decides: true,
+            });
+        }
+        let link = Link::new(&self.name, context.links.clone());
+        let setup = Setup {
+            name: &self.name,
+            context,
+            link: link.clone(),
+            actuator: actuator.clone().zip(motion),
+            max_blind: self.max_blind,
+        };
+        match self.config.start(setup) {
+            Ok(connector) => Ok(Started { connector, actuator, link }),
+            Err(mistake) => Err(EntryError::new(&self.name, mistake.within("config"), actuator.is_some())),
+        }
+    }
+}
+
+impl EntryError {
+    pub(crate) fn new(entry: &str, mistake: Mistake, fatal: bool) -> Self {
+        let Mistake { path, message, .. } = mistake.within(entry);
+        Self { path, message, fatal }
+    }
+}
+
+fn read_config(
+    class: &Class,
+    shared: &SharedKeys,
+    keys: Map<String, Value>,
+) -> Result<(Box<dyn Config>, Option<Motion>), Mistake> {
+    let config = (class.read)(Value::Object(keys))?;
+    let motion = shared.resolve(class, config.as_ref())?;
+    if motion.is_some() && config.tools().iter().flatten().any(|tool| tool.spec.name == "stop") {
+        return Err(Mistake::at(
+            "tools.stop",
+            "every actuator's `stop` sends `onAbort`; rename or remove this tool",
+        ));
+    }
+    config.check(motion.as_ref())?;
+    Ok((config, motion))
+}
+
+fn find_class(name: &str) -> Result<&'static Class, Mistake> {
+    CLASSES.iter().find(|class| class.name == name).ok_or_else(|| {
+        let cure = match meant_class(name) {
+            Some(meant) => format!("did you mean `{meant}`?"),
+            None => format!("this build has {}", config::quoted(class_names())),
+        };
+        Mistake::at("class", format!("unknown class {name:?}; {cure}"))
+    })
+}
+
+fn meant_class(name: &str) -> Option<&'static str> {
+    config::nearest(name, class_names())
+        .or_else(|| config::nearest(&format!("{name}Connector"), class_names()))
+}
+
+/// Any other unknown key only costs a service its entry, as it would in the reference.
+fn has_misspelt_motion_key(mistake: &Mistake) -> bool {
+    let key = mistake.path.rsplit('.').next().unwrap_or_default();
+    mistake.unknown_key
+        && config::nearest(key, motion::KEYS.into_iter().chain(["onAbort", "keepalive"])).is_some()
+}
+
+fn has_misspelt_class(entry: &Value) -> bool {
+    entry["class"].as_str().is_some_and(|name| meant_class(name).is_some_and(|meant| meant != name))
+}

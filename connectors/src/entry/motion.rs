@@ -1,0 +1,156 @@
+//! The keys that every class shares, which say whether an entry is an actuator and how it is stopped.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use skillrt_contracts::connector::MAX_BLIND;
+use skillrt_safety::IdleStop;
+
+use crate::entry::class::{Class, Config};
+use crate::entry::config::{self, Millis, Mistake};
+
+/// The keys of `config` that are read here, and that a class therefore never sees.
+pub(crate) const KEYS: [&str; 5] =
+    ["effectBoundary", "stopBudgetMs", "holdMs", "acceptNoCrashStop", "maxBlindMs"];
+
+/// How an actuator is stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Motion {
+    /// The time allowed for a stop to be confirmed.
+    pub stop_budget: Duration,
+    /// How long motion may go on after a clean run.
+    pub hold: Duration,
+    /// How often the device's watchdog or lease is fed while it is armed.
+    pub keepalive: Option<Duration>,
+    /// Whether the device answers a stop.
+    pub confirms: bool,
+    /// What happens to a stop while the device is not believed to be moving.
+    pub idle: IdleStop,
+    /// How often an unconfirmed stop is repeated inside its budget.
+    pub repeat: Option<Duration>,
+    /// What stops the device if the runtime dies.
+    pub crash_stop: CrashStop,
+}
+
+/// What stops an actuator if the runtime dies. It displays as a phrase for `doctor`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum CrashStop {
+    /// The guard process writes the stop to the port.
+    Guard,
+    /// The broker publishes the stop, as the connection's last will.
+    Will,
+    /// The firmware's lease lapses.
+    Lease,
+    /// The keepalive ceases, and the device's own watchdog acts.
+    Watchdog,
+    /// Nothing does, and the operator has accepted that.
+    Nothing,
+}
+
+impl fmt::Display for CrashStop {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Guard => "the guard process writes the stop",
+            Self::Will => "the broker publishes the stop as the connection's last will",
+            Self::Lease => "the guard process writes the stop, and the firmware's lease lapses",
+            Self::Watchdog => "the device's own watchdog, once the keepalive ceases",
+            Self::Nothing => "nothing (acceptNoCrashStop is set)",
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum EffectBoundary {
+    OutlivesCall,
+    CallBounded,
+}
+
+/// The values of [`KEYS`].
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct SharedKeys {
+    effect_boundary: Option<EffectBoundary>,
+    stop_budget_ms: Option<Millis>,
+    hold_ms: Option<Millis<0>>,
+    #[serde(default)]
+    accept_no_crash_stop: bool,
+    max_blind_ms: Option<Millis>,
+    on_abort: SharedStopKeys,
+}
+
+/// The keys of `onAbort` that every class shares.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SharedStopKeys {
+    #[serde(default)]
+    idle: IdleStop,
+    repeat_ms: Option<Millis<10>>,
+}
+
+impl SharedKeys {
+    /// Moves the shared keys out of `config`.
+    pub(crate) fn take(config: &mut Map<String, Value>) -> Result<Self, Mistake> {
+        let mut shared: Map<_, _> = KEYS.iter().filter_map(|key| config.shift_remove_entry(*key)).collect();
+        if let Some((key, _)) = shared.iter().find(|(_, value)| value.is_null()) {
+            return Err(Mistake::at(key, "null is not a setting; give a value, or remove the key"));
+        }
+        let mut stop = config.get_mut("onAbort").and_then(Value::as_object_mut);
+        let stop = ["idle", "repeatMs"].iter().filter_map(|key| stop.as_mut()?.shift_remove_entry(*key));
+        shared.insert("onAbort".to_owned(), Value::Object(stop.collect()));
+        config::read(Value::Object(shared))
+    }
+
+    pub(crate) fn max_blind(&self) -> Duration {
+        self.max_blind_ms.map_or(MAX_BLIND, |millis| millis.0)
+    }
+
+    /// Decides whether the entry is an actuator, and refuses one that could not be stopped.
+    pub(crate) fn resolve(&self, class: &Class, config: &dyn Config) -> Result<Option<Motion>, Mistake> {
+        if !self.is_actuator(class, config)? {
+            return Ok(None);
+        }
+        let Some(stop) = config.stop() else {
+            return Err(Mistake::at(
+                "onAbort",
+                "an actuator needs a stop; add `onAbort`, or mark every tool `readOnly` if nothing here moves",
+            ));
+        };
+        if stop.crash_stop == CrashStop::Nothing && !self.accept_no_crash_stop {
+            return Err(Mistake::at(
+                "keepalive",
+                "nothing would stop this device if the runtime died; add a `keepalive` that feeds its watchdog, \
+                 or set \"acceptNoCrashStop\": true",
+            ));
+        }
+        Ok(Some(Motion {
+            stop_budget: self.stop_budget_ms.map_or(class.stop_budget, |millis| millis.0),
+            hold: self.hold_ms.map_or(Duration::ZERO, |millis| millis.0),
+            keepalive: stop.keepalive,
+            confirms: stop.confirms,
+            idle: self.on_abort.idle,
+            repeat: self.on_abort.repeat_ms.map(|millis| millis.0),
+            crash_stop: stop.crash_stop,
+        }))
+    }
+
+    fn is_actuator(&self, class: &Class, config: &dyn Config) -> Result<bool, Mistake> {
+        match self.effect_boundary {
+            Some(boundary) => Ok(boundary == EffectBoundary::OutlivesCall),
+            None if class.is_device => {
+                let tools = config.tools().unwrap_or_default();
+                Ok(tools.is_empty() || tools.iter().any(|tool| !tool.spec.read_only))
+            }
+            None if config.stop().is_some() => Err(Mistake::at(
+                "effectBoundary",
+                "this entry has a stop that would never be sent; add \"effectBoundary\": \"outlives-call\"",
+            )),
+            None => Ok(false),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! What the operator lays down for a REST service or an MCP server: its stop, its keepalive and its tools' limits.
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use skillrt_contracts::connector::{Args, Call, ConnectorError, ToolSpec};
+
+use super::service::Invocation;
+use crate::entry::args::ArgSchemas;
+use crate::entry::class::Stop;
+use crate::entry::config::{Millis, Mistake, Pattern};
+use crate::entry::motion::{CrashStop, Motion};
+
+/// `onAbort`: the tool that stops the device.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct OnAbort {
+    pub(super) tool: String,
+    #[serde(default)]
+    args: Args,
+}
+
+/// `keepalive`: the tool that feeds the device's watchdog.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct Keepalive {
+    tool: String,
+    #[serde(default)]
+    args: Args,
+    every_ms: Millis,
+}
+
+/// One entry of `tools`. What it leaves out, the far end decides.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct ToolRules {
+    pub(super) description: Option<String>,
+    pub(super) args: Option<ArgSchemas>,
+    pub(super) read_only: Option<bool>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Rules {
+    pub(super) on_abort: Option<OnAbort>,
+    pub(super) keepalive: Option<Keepalive>,
+    /// An answer that fits this announces a fault.
+    pub(super) fault: Option<Pattern>,
+    pub(super) tools: IndexMap<String, ToolRules>,
+}
+
+impl Rules {
+    pub(super) fn stop(&self) -> Option<Stop> {
+        let keepalive = self.keepalive.as_ref().map(|keepalive| keepalive.every_ms.0);
+        let crash_stop = if keepalive.is_some() { CrashStop::Watchdog } else { CrashStop::Nothing };
+        self.on_abort.as_ref().map(|_| Stop { confirms: true, keepalive, crash_stop })
+    }
+
+    /// `table` is the key under which the entry lists its tools.
+    pub(super) fn check(&self, table: &str, motion: Option<&Motion>) -> Result<(), Mistake> {
+        if (self.keepalive.is_some() || self.fault.is_some()) && motion.is_none() {
+            return Err(Mistake::at(
+                if self.fault.is_some() { "fault" } else { "keepalive" },
+                "only an actuator has one; add \"effectBoundary\": \"outlives-call\" and `onAbort`",
+            ));
+        }
+        for (name, tool) in &self.tools {
+            let checked = tool.args.as_ref().map_or(Ok(()), ArgSchemas::check);
+            checked.map_err(|mistake| mistake.within(name).within(table))?;
+        }
+        self.stop_invocation().and(self.keepalive_invocation()).map(drop)
+    }
+
+    pub(super) fn stop_invocation(&self) -> Result<Option<Invocation>, Mistake> {
+        let invocation = self.on_abort.as_ref().map(|it| self.invocation(&it.tool, it.args.clone(), None));
+        invocation.transpose().map_err(|error| Mistake::at("onAbort.args", error))
+    }
+
+    pub(super) fn keepalive_invocation(&self) -> Result<Option<Invocation>, Mistake> {
+        let invocation = self.keepalive.as_ref().map(|it| self.invocation(&it.tool, it.args.clone(), None));
+        invocation.transpose().map_err(|error| Mistake::at("keepalive.args", error))
+    }
+
+    /// Holds a call's arguments to their limits.
+    pub(super) fn accept(&self, call: Call<'_>) -> Result<Invocation, ConnectorError> {
+        self.invocation(call.tool, call.args, call.author)
+    }
+
+    fn invocation(&self, tool: &str, args: Args, author: Option<&str>) -> Result<Invocation, ConnectorError> {
+        let args = match self.tools.get(tool).and_then(|rules| rules.args.as_ref()) {
+            Some(schemas) => schemas.accept(&args)?,
+            None => args,
+        };
+        let author = author.filter(|author| !author.is_empty()).map(str::to_owned);
+        Ok(Invocation { tool: tool.to_owned(), args, author })
+    }
+
+    /// Every tool that these rules speak of.
+    pub(super) fn named_tools(&self) -> impl Iterator<Item = &str> {
+        let stop = self.on_abort.iter().map(|it| &it.tool);
+        let keepalive = self.keepalive.iter().map(|it| &it.tool);
+        self.tools.keys().chain(stop).chain(keepalive).map(String::as_str)
+    }
+
+    /// Lays the rules over the tools that the far end offers. An actuator's `stop` is the runtime's, so it is left out.
+    pub(super) fn describe(&self, offered: Vec<ToolSpec>) -> Vec<ToolSpec> {
+        let overlay = |tool: ToolSpec| {
+            let Some(rules) = self.tools.get(&tool.name) else { return tool };
+            let limited = rules.args.as_ref().and_then(|args| args.describe("", None, false).input_schema);
+            ToolSpec {
+                description: rules.description.clone().or(tool.description),
+                input_schema: limited.or(tool.input_schema),
+                read_only: rules.read_only.unwrap_or(tool.read_only),
+                name: tool.name,
+            }
+        };
+        offered
+            .into_iter()
+            .filter(|tool| self.on_abort.is_none() || tool.name != "stop")
+            .map(overlay)
+            .collect()
+    }
+}
