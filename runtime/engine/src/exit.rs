@@ -156,11 +156,12 @@ impl Session<'_> {
     }
 
     fn deadline_message(&self) -> String {
+        let missing = self.missing_fields.as_ref().map_or(String::new(), |fields| format!("; {fields}"));
         match self.bound {
             Some(Bound { length, origin }) => {
-                format!("the run was cut at its deadline of {length:?} ({origin})")
+                format!("the run was cut at its deadline of {length:?} ({origin}){missing}")
             }
-            None => "the run was cut at its deadline".into(),
+            None => format!("the run was cut at its deadline{missing}"),
         }
     }
 

@@ -26,6 +26,8 @@ pub(crate) struct Session<'a> {
     pub(crate) cut_op: Option<&'static str>,
     /// The failure that the cut overtook, such as the command whose stop then went unconfirmed.
     pub(crate) overtaken: Option<String>,
+    /// The fields that the wait which the cut found was missing, and those that came.
+    pub(crate) missing_fields: Option<String>,
 }
 
 /// A limit on a whole run.
@@ -57,6 +59,7 @@ impl<'a> Session<'a> {
             bound: None,
             cut_op: None,
             overtaken: None,
+            missing_fields: None,
         }
     }
 

@@ -126,7 +126,8 @@ impl Frame<'_, '_> {
             _ if notes.is_empty() => {}
             Halt::Failed(failure) => failure.message += &format!("; {notes}"),
             Halt::Cut => {
-                self.session.overtaken = Some(format!("`{}` was still waiting; {notes}", call.label))
+                let missing = wait.heard.reading.and_then(|reading| missing_fields(condition, &reading));
+                self.session.missing_fields = missing.map(|fields| format!("in `{}`, {fields}", call.label));
             }
             Halt::Refused(_) | Halt::Abandoned => {}
         }

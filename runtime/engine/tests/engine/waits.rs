@@ -165,7 +165,7 @@ async fn a_timeout_or_a_deadline_names_the_fields_that_came() {
     assert_eq!(received, ["0 drive", "2000 STOP"]);
     let cut = rig_with(metres, &[]).await.run("# Deadline: 1s", "$ eye.read until=\"X >= 1\"").await;
     assert_eq!(cut.classes(), ["RunDeadlineExceeded"]);
-    assert!(cut.result.errors[0].inner_cause.as_ref().unwrap().contains(NAMED));
+    assert!(cut.result.errors[0].message.contains(NAMED));
 }
 
 #[tokio::test(start_paused = true)]

@@ -144,6 +144,7 @@ impl<'a> Scope<'a> {
             match left.is_same_number(&right) {
                 Some(is_equal) => is_equal,
                 None if kind == Kind::Number => return Err(Unknown::Garbled),
+                None if let Some((left, right)) = boolean(&left).zip(boolean(&right)) => left == right,
                 None => left.text() == right.text(),
             }
         };

@@ -169,7 +169,8 @@ impl<'a> Parser<'a> {
     /// A number, `true` or `false`, if that is the next word.
     fn constant(&mut self) -> Option<Term> {
         let (value, kind) = match self.word() {
-            word @ ("true" | "false") => (Value::Bool(word == "true"), Kind::Boolean),
+            word if word.eq_ignore_ascii_case("true") => (Value::Bool(true), Kind::Boolean),
+            word if word.eq_ignore_ascii_case("false") => (Value::Bool(false), Kind::Boolean),
             word => (Value::from_numeral(word)?, Kind::Number),
         };
         Some(Term { node: Node::Constant(value), kind, span: self.advance(self.word().len()) })

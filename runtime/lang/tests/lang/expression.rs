@@ -97,6 +97,8 @@ fn numbers_and_booleans_are_read_as_instruments_print_them() {
     }
     for blocked in [json!(true), json!("True"), json!(1), json!("1")] {
         assert_eq!(verdict("blocked != true", json!({ "blocked": blocked }), &[]), Ok(false));
+        assert_eq!(verdict("blocked != True", json!({ "blocked": blocked }), &[]), Ok(false));
+        assert_eq!(verdict("blocked != ${B}", json!({ "blocked": blocked }), &["TRUE"]), Ok(false));
     }
     for tag in [json!("376130321109103422"), json!(376_130_321_109_103_422_u64)] {
         assert_eq!(verdict("tag == 376130321109103421", json!({ "tag": tag }), &[]), Ok(false));
