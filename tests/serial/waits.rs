@@ -17,6 +17,7 @@ fn a_field_that_the_tool_lacks_is_refused_by_every_command_and_nothing_moves() {
         ["lint", "go"],
         ["lint", "parent"],
         ["test", "go"],
+        ["approve", "go"],
     ] {
         home.run(&command).exited(1).says(&["names the field `X`"]);
     }
@@ -71,4 +72,27 @@ fn lint_checks_a_bridges_limits_and_waits_without_its_firmware() {
         &["$ base.drive speed=0.9", "$ base.position until=\"x => 1\""],
     );
     home.run(&["lint", "go"]).exited(1).says(&["at most 0.8", "error[invalid-until]"]);
+}
+
+#[test]
+fn a_skill_that_one_event_starts_and_stops_is_not_approved_until_it_chooses_its_overlap() {
+    let device = Device::motor();
+    let home = home_with(&device);
+    let drive = format!("  {DRIVE}");
+    let ops = ["if ${BUTTON} == \"on\":", &drive, "  $ clock.sleep ms=5000", "else:", "  $ gantry.stop"];
+    home.skill_of("remote", &["# Vars: BUTTON", "# Triggers: event: remote"], &ops);
+    for command in ["lint", "approve"] {
+        home.run(&[command, "remote"]).exited(1).says(&["# Overlap: restart"]);
+    }
+    home.skill_of("remote", &["# Vars: BUTTON", "# Triggers: event: remote", "# Overlap: restart"], &ops);
+    home.run(&["approve", "remote"]).exited(0);
+}
+
+#[test]
+fn the_starter_skills_have_no_lint_error() {
+    let home = Home::new();
+    home.run(&["init"]).exited(0);
+    for skill in ["back-off", "dock", "hello", "nudge", "on-failure", "runaway", "where"] {
+        home.run(&["lint", skill]).exited(0);
+    }
 }

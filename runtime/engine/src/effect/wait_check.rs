@@ -1,6 +1,7 @@
 //! Refuses a wait that cannot work before the run's first op, so that nothing moves towards it.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use skillrt_lang::program::{Call, EffectKind, Program, Until};
 use skillrt_lang::syntax::WaitedTool;
@@ -10,6 +11,9 @@ use crate::frame::Frame;
 use crate::halt::{Failure, OP_ERROR};
 use crate::registry::Entry;
 use crate::time::Window;
+
+/// Links are opened before a run. One that is still down must not use up the run's time for an op that may never come.
+const OPEN_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// The wait that `call` makes, if it makes one. Open the link first, where the tool is not known to be read-only.
 pub(super) fn wait_of<'c>(call: &'c Call, entry: &Entry) -> Result<Option<&'c Until>, Failure> {
@@ -83,7 +87,7 @@ impl Frame<'_, '_> {
         if entry.connector.is_read_only(&call.tool) {
             return true;
         }
-        let window = Window { timeout: Some(self.session.setup.policy.op_timeout), ..window };
+        let window = Window { timeout: Some(OPEN_TIMEOUT), ..window };
         let may_open = self.place.authority.effects && !self.session.request.mechanical;
         may_open && matches!(window.wait(&call.label, entry.connector.open()).await, Ok(Ok(())))
     }

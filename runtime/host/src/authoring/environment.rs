@@ -10,6 +10,7 @@ use skillrt_contracts::connector::ToolSpec;
 use skillrt_lang::lint::{Connector, Environment, Tool};
 use skillrt_store::{DataConnector, SkillConnector};
 
+use crate::wiring::Wiring;
 use crate::{Host, Setup, Wired};
 
 /// How long a server or a device gets to describe its tools. After that they count as unknown.
@@ -31,7 +32,7 @@ const CAPABILITIES: [&str; 8] = [
 pub(super) fn from_files(setup: &Setup) -> Environment {
     let is_wired = setup.settings.paths.connectors.exists();
     Environment {
-        connectors: is_wired.then(|| connectors(setup)),
+        connectors: is_wired.then(|| connectors(&setup.wiring)),
         unknown_classes: setup.wiring.unknown_classes().collect(),
         check_argument: Some(check),
         capabilities: Some(CAPABILITIES.map(str::to_owned).into()),
@@ -42,7 +43,7 @@ pub(super) fn from_files(setup: &Setup) -> Environment {
 
 /// All that a running host knows, with what the connectors in `called` say of themselves.
 pub(super) async fn from_host(host: &Host, called: &BTreeSet<String>) -> Environment {
-    let mut connectors = connectors(host.setup());
+    let mut connectors = connectors(host.wiring());
     let is_undescribed = |name: &String| connectors.get(name).is_some_and(|known| !known.has_fixed_tools);
     let asked =
         host.connectors().iter().filter(|wired| called.contains(&wired.name) && is_undescribed(&wired.name));
@@ -84,8 +85,7 @@ async fn models(_: &Host) -> BTreeSet<String> {
 }
 
 /// The entries of connectors.json, and the substrates that a bare `$` op reaches.
-fn connectors(setup: &Setup) -> BTreeMap<String, Connector> {
-    let wiring = &setup.wiring;
+pub(super) fn connectors(wiring: &Wiring) -> BTreeMap<String, Connector> {
     let substrates: [(bool, &[&str], &[&str]); 3] = [
         (true, &SkillConnector::NAMES, &SkillConnector::NAMES),
         (wiring.data_store().is_some(), &DataConnector::NAMES, &["data_read", "data_write", "query"]),

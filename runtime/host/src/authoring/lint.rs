@@ -6,6 +6,8 @@ use skillrt_lang::lint::Environment;
 use skillrt_lang::{Diagnostic, Parsed, Severity, Surface};
 
 use super::{environment, named_skills, parse};
+use crate::catalog::Catalog;
+use crate::wiring::Wiring;
 use crate::{Host, Setup};
 
 /// The findings of one skill. It serializes as the output of `lint --json`.
@@ -25,7 +27,7 @@ pub struct LintReport {
 
 impl LintReport {
     pub(super) fn of(setup: &Setup, parsed: &Parsed, environment: Environment) -> Self {
-        let environment = Environment { skills: Some(named_skills(setup, parsed)), ..environment };
+        let environment = Environment { skills: Some(named_skills(&setup.catalog, parsed)), ..environment };
         let findings = skillrt_lang::lint::lint(parsed, &environment);
         let count = |severity| findings.iter().filter(|finding| finding.severity == severity).count();
         Self {
@@ -40,6 +42,19 @@ impl LintReport {
 /// Lints `source` against what the home's files say.
 pub fn lint(setup: &Setup, source: &str) -> LintReport {
     LintReport::of(setup, &parse(setup, source), environment::from_files(setup))
+}
+
+/// The errors that bar an approval although only the wiring shows them: a wait that cannot work, and a stop that
+/// would be skipped. The other errors of the kind fail at their op, where a skill may mean to catch them.
+pub(crate) fn motion_errors(catalog: &Catalog, wiring: &Wiring, parsed: &Parsed) -> Vec<Diagnostic> {
+    let environment = Environment {
+        skills: Some(named_skills(catalog, parsed)),
+        connectors: Some(environment::connectors(wiring)),
+        ..Environment::default()
+    };
+    let mut errors = skillrt_lang::lint::errors(parsed, &environment);
+    errors.retain(|error| matches!(error.rule, "invalid-until" | "overlap-not-chosen"));
+    errors
 }
 
 /// Lints `source` against a running host, and gives the answer of `lint_skill`.

@@ -11,6 +11,7 @@ mod shell_audit;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use compile::{CompileError, Compiled, compile, compile_source};
+pub(crate) use lint::motion_errors;
 pub use lint::{LintReport, lint, lint_source};
 pub use provenance::{Audit, AuditFinding, Provenance};
 pub use shell_audit::{ProgramUse, ShellAudit};
@@ -20,6 +21,7 @@ pub use skillrt_lang::{Diagnostic, Severity};
 use skillrt_lang::{Parsed, Surface};
 
 use crate::Setup;
+use crate::catalog::Catalog;
 
 /// The Mermaid flowchart of `source`, or the faults that keep it from being read.
 pub fn diagram(setup: &Setup, source: &str) -> Result<String, Vec<Diagnostic>> {
@@ -32,12 +34,13 @@ fn parse(setup: &Setup, source: &str) -> Parsed {
 }
 
 /// What lint needs to know of the stored skills that `parsed` names. One that cannot be read counts as missing.
-fn named_skills(setup: &Setup, parsed: &Parsed) -> BTreeMap<String, StoredSkill> {
+fn named_skills(catalog: &Catalog, parsed: &Parsed) -> BTreeMap<String, StoredSkill> {
     let surface = Surface::of(&parsed.skill);
     let templates = parsed.skill.header.templates.iter().map(|name| name.value.as_str());
     let summary = |name: &str| {
-        let stored = setup.catalog.store().load(name).ok()?;
-        Some((name.to_owned(), StoredSkill::of(&parse(setup, &stored.source).skill)))
+        let stored = catalog.store().load(name).ok()?;
+        let parsed = skillrt_lang::parse_with(&stored.source, catalog.limits());
+        Some((name.to_owned(), StoredSkill::of(&parsed.skill)))
     };
     surface.skills().chain(templates).collect::<BTreeSet<_>>().into_iter().filter_map(summary).collect()
 }

@@ -10,6 +10,7 @@ use skillrt_lang::lint;
 
 use super::table::{Sources, Table};
 use super::{Trigger, now_seconds};
+use crate::authoring::motion_errors;
 use crate::catalog::{Call, Catalog, CompiledSkill, Fingerprint};
 use crate::wiring::Wiring;
 use crate::{Setup, SkillRef};
@@ -66,10 +67,16 @@ impl Survey {
     }
 
     /// Refuses to let `source` become the approved skill `name` if its triggers would not work, or would keep
-    /// another skill's from working.
+    /// another skill's from working. With a device wired, also if it has a wait or a stop that cannot work.
     pub(crate) fn check_approval(&self, name: &str, source: &str) -> Result<(), StoreError> {
         let refuse = |why: String| Err(StoreError::Refused(format!("{name:?} cannot be approved: {why}")));
         let origin = format!("{name}.skill.md");
+        if self.wiring.can_command_devices() {
+            let parsed = skillrt_lang::parse_with(source, self.catalog.limits());
+            if let Some(error) = motion_errors(&self.catalog, &self.wiring, &parsed).first() {
+                return refuse(format!("it would not work as written:\n{}", error.render(source, &origin)));
+            }
+        }
         let skill = self.catalog.find(&SkillRef::Source { text: source.to_owned(), origin })?;
         let triggers = declared_in(name, source, 0);
         if let Some(why) = misnamed(name, source).filter(|_| !triggers.is_empty()) {

@@ -255,5 +255,5 @@ fn the_manual_opens_with_a_skill_that_lints_clean() {
     let parsed = parse(include_str!("../../../../docs/language.md"));
     let findings = lint(&parsed, &Environment::default());
     assert_eq!(findings.iter().map(|finding| finding.rule).collect::<Vec<_>>(), [""; 0]);
-    assert_eq!(parsed.skill.run_order().len(), 2);
+    assert_eq!(parsed.skill.run_order().len(), 1);
 }
