@@ -11,6 +11,7 @@ mod skill_files;
 mod storage;
 mod supervisor;
 mod triggers;
+mod waiting;
 
 use serde_json::{Value, json};
 use skillrt_host::control::{Client, Request};

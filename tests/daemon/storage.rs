@@ -11,7 +11,7 @@ fn add_brief_move(home: &Home) {
 }
 
 #[test]
-fn s4_with_no_room_for_traces_the_run_is_still_cut_and_status_counts_the_loss() {
+fn s4_with_no_room_for_traces_the_run_is_still_cut_and_its_trace_waits_for_room() {
     let device = Device::motor();
     let home = home_with(&device);
     add_brief_move(&home);
@@ -19,8 +19,13 @@ fn s4_with_no_room_for_traces_the_run_is_still_cut_and_status_counts_the_loss() 
     let _daemon = serve(&home);
     assert_eq!(home.execute("brief").exited(1).json()["safety_stops"][0]["confirmed"], true);
     device.assert_received(&["STOP", "DRIVE 1", "STOP"]);
-    wait_until("the loss to be counted", || status(&home)["not_stored"] != 0);
-    assert!(status(&home)["faults"][0].as_str().unwrap().contains("traces"));
+    let fault = || status(&home)["faults"][0].to_string();
+    wait_until("the trace to wait", || {
+        fault().contains("traces") && fault().contains("waiting to be stored")
+    });
+    std::fs::remove_file(home.path().join("traces")).unwrap();
+    wait_for_fire(&home, |fire| fire["deadline_exceeded"] == true);
+    assert_eq!(status(&home)["not_stored"], 0);
 }
 
 #[test]
@@ -40,8 +45,7 @@ fn s4_while_a_write_blocks_runs_are_cut_and_status_and_the_estop_answer() {
     device.assert_received(&["STOP", "DRIVE 1", "STOP", "DRIVE 1", "STOP", "DRIVE 0.5", "STOP"]);
 
     drop(database);
-    let accounted = || fires(&home).len() as u64 + status(&home)["not_stored"].as_u64().unwrap();
-    wait_until("each run to be stored or counted", || accounted() >= 3);
+    wait_until("each run to be stored", || fires(&home).len() == 3);
 }
 
 #[test]

@@ -2,23 +2,49 @@
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use skillrt_host::Setup;
 use skillrt_host::contracts::store::StoreError;
 use skillrt_host::contracts::trace::TraceRecord;
+use skillrt_host::control::{Client, Request};
 use skillrt_host::store::TraceStore;
+use skillrt_host::{Gaps, Setup};
 
 use crate::exit::{Exit, Failure};
+use crate::output;
 
-/// Opens the database for `query`, and closes it again.
+/// What a query found, and what it could not see.
+pub(crate) struct Reading<T> {
+    pub(crate) found: T,
+    pub(crate) gaps: Gaps,
+    /// A failure if the database is damaged, so that only a part of it was read.
+    pub(crate) exit: Exit,
+}
+
+/// Opens the database for `query`, closes it again, and warns of whatever it lacks.
+pub(crate) fn read_traces<T>(
+    setup: &Setup,
+    query: impl AsyncFnOnce(&TraceStore) -> Result<T, StoreError>,
+) -> Result<Reading<T>, Failure> {
+    let (gaps, found) = tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
+        let read = (setup.gaps().await, query(&setup.traces).await);
+        setup.traces.close().await;
+        read
+    });
+    // The query's own failure, and any damage that it has met, are in the log already.
+    gaps.warnings.iter().for_each(output::warning);
+    let is_damaged = setup.traces.status().is_damaged;
+    if is_damaged && let Ok(Some(owner)) = Client::connect(&setup.settings.home) {
+        // If it does not hear this, it repairs the file with its next record.
+        let _ = owner.ask(&Request::OpenTraces, drop);
+    }
+    Ok(Reading { found: found?, gaps, exit: Exit::success_if(!is_damaged) })
+}
+
+/// [`read_traces`], for a command whose outcome does not rest on the database being whole.
 pub(crate) fn with_traces<T>(
     setup: &Setup,
     query: impl AsyncFnOnce(&TraceStore) -> Result<T, StoreError>,
 ) -> Result<T, Failure> {
-    Ok(tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
-        let answer = query(&setup.traces).await;
-        setup.traces.close().await;
-        answer
-    })?)
+    read_traces(setup, query).map(|reading| reading.found)
 }
 
 /// The trace of the run that the user has named.

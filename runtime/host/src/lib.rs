@@ -27,6 +27,7 @@ mod mcp;
 mod metrics;
 pub mod monitor;
 mod operator;
+mod records;
 mod recovery;
 mod runtime;
 pub mod settings;
@@ -48,6 +49,7 @@ pub use admission::{
 pub use call::{CallError, ToolCall};
 pub use connectors::Wired;
 pub use host::{Host, Role};
+pub use records::Gaps;
 pub use runtime::{GUARD_ARGUMENT, HostRuntime, Mode, StartError, guard_main};
 pub use setup::Setup;
 pub use skillrt_contracts as contracts;

@@ -6,11 +6,10 @@ use serde::{Deserialize, Serialize};
 use skillrt_contracts::run::{RunError, SafetyStop, StopReason, UncertainEffect, class};
 use skillrt_contracts::trace::TraceRecord;
 use skillrt_safety::{ActuatorState, Interrupted, JournalEntry, Recovery};
-use skillrt_store::traces::Completion;
-use skillrt_store::{Fate, Followup};
+use skillrt_store::Followup;
 
 use crate::admission::{Job, fired};
-use crate::{Host, clock, supervisor};
+use crate::{Host, clock, records, supervisor};
 
 const NOTE_VERSION: u32 = 1;
 /// Names are cut to this, so that a note fits its place in the journal.
@@ -39,6 +38,9 @@ pub(crate) fn note_of(job: &Job) -> String {
 
 /// Runs before anything is admitted. The links have been started, and each sends a stop as it opens.
 pub(crate) async fn recover(host: &Host, recovery: Recovery) {
+    if host.journal().is_some() {
+        records::take_charge(host).await;
+    }
     if let Some(kept) = &recovery.damaged {
         host.faults()
             .set("journal at start", Some(format!("it was damaged, and is kept as {}", kept.display())));
@@ -51,13 +53,16 @@ pub(crate) async fn recover(host: &Host, recovery: Recovery) {
     let stopped_within = stopping.elapsed();
     let mut found = 0;
     for Interrupted { note, armed, entry } in recovery.interrupted {
+        if records::resume(host, &entry) {
+            continue;
+        }
         let (mut trace, event_id) = match serde_json::from_slice(note.as_bytes()) {
             Ok(Note { trace, event_id, .. }) => (trace, event_id),
             Err(_) => (runtime_trace(), None),
         };
         // The event's id may not have reached the disk before the crash.
         if let (Some(event_id), Ok(run_id)) = (&event_id, trace.trace_id.parse()) {
-            let _ = host.traces().event_ids().await.claim(event_id, run_id);
+            host.traces().claim_event_id(event_id, run_id, None);
         }
         found += usize::from(!matches!(host.traces().get(&trace.trace_id).await, Ok(Some(_))));
         for actuator in armed {
@@ -108,14 +113,6 @@ fn record(
     trace.completed_at_ms = clock::now_ms();
     // The command that recovers may lack the daemon's settings, so the alert is kept whether or not it knows a handler.
     let alert = trace.trigger.source != supervisor::SOURCE;
-    let close_if_stored = |entry: JournalEntry| -> Completion {
-        Box::new(move |fate| {
-            if fate == Fate::Stored {
-                entry.close();
-            }
-        })
-    };
-    let followup = Followup { alert, report: None, done: entry.map(close_if_stored) };
-    let followup = host.report_crash(event_id, &trace, followup);
-    host.traces().record(trace, followup);
+    let followup = host.report_crash(event_id.clone(), &trace, Followup { alert, ..Followup::default() });
+    records::store(host, trace, event_id, entry, followup);
 }

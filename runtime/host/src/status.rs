@@ -143,7 +143,7 @@ impl Setup {
     /// The status as far as the files show it, for a home that no process owns.
     pub fn status(&self) -> Status {
         let home = &self.settings.home;
-        let died = "the last runtime did not shut down cleanly; `skillrt stop` stops every actuator and records its runs";
+        let died = "the last runtime did not shut down cleanly, or could not store its last runs; `skillrt stop` stops every actuator and records its runs";
         Status {
             estop: home.estop_latch().is_engaged(),
             paused: home.pause_latch().is_engaged(),
@@ -151,6 +151,8 @@ impl Setup {
                 .needs_recovery()
                 .then(|| died.to_owned())
                 .into_iter()
+                .chain(self.traces.faults_on_disk())
+                .chain(self.damaged_copies())
                 .chain(Survey::of(self).faults())
                 .collect(),
             ..self.bare_status()

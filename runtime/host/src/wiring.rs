@@ -197,6 +197,11 @@ impl Wiring {
         &self.skill_folder
     }
 
+    /// The databases of the skill store and the data store.
+    pub(crate) fn databases(&self) -> &[PathBuf] {
+        &self.databases
+    }
+
     /// The stores' databases, with the files that SQLite keeps beside them.
     pub(crate) fn database_files(&self) -> impl Iterator<Item = PathBuf> {
         let with_suffix =

@@ -24,11 +24,30 @@ pub fn read_text(path: &Path, limit: usize, setting: &str) -> Result<String, Sto
 }
 
 /// Renames a damaged file to the first free name of `NAME.damaged-1`, `NAME.damaged-2`..., and returns that.
+///
+/// Only the process that owns the home may do this.
 pub fn set_aside(path: &Path) -> io::Result<PathBuf> {
-    let mut names = (1_u32..).map(|number| path.with_added_extension(format!("damaged-{number}")));
-    let kept = names.find(|name| !name.exists()).ok_or(io::ErrorKind::AlreadyExists)?;
-    fs::rename(path, &kept)?;
-    Ok(kept)
+    let kept = free_damaged_name(path);
+    fs::rename(path, &kept).map(|()| kept)
+}
+
+/// The copies of `path` that have been set aside, and that nobody has moved away.
+pub fn damaged_copies(path: &Path) -> Vec<PathBuf> {
+    let is_copy = |file: &PathBuf| {
+        let number = file.extension().and_then(|extension| extension.to_str()?.strip_prefix("damaged-"));
+        number.is_some_and(|number| number.parse::<u32>().is_ok()) && file.file_stem() == path.file_name()
+    };
+    path.parent().into_iter().flat_map(entries).filter(is_copy).collect()
+}
+
+pub(crate) fn free_damaged_name(path: &Path) -> PathBuf {
+    let mut names = (1_u64..).map(|number| path.with_added_extension(format!("damaged-{number}")));
+    names.find(|name| !name.exists()).expect("the names never end")
+}
+
+/// What is in a folder, as far as it can be read.
+pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// The failure of an operation on `path`.

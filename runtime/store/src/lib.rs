@@ -12,8 +12,9 @@ pub mod triggers;
 
 pub use connectors::{DataConnector, SkillConnector, SkillWriter};
 pub use data::SqliteDataStore;
-pub use file::{read_text, set_aside, write_atomically};
+pub use file::{damaged_copies, read_text, set_aside, write_atomically};
 pub use skills::{FilesystemSkillStore, SqliteSkillStore, content_hash};
+pub use sqlite::set_aside_if_unreadable;
 pub use traces::{Fate, Followup, RefusedTrigger, Retention, TraceStore, new_run_id};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

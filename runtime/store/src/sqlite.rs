@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -13,25 +13,30 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use skillrt_contracts::store::StoreError;
 
-use crate::file::{fault, set_aside};
+use crate::file::{fault, free_damaged_name};
 use crate::lock;
 
 /// `FULL`, because the commits that a power cut would otherwise take are those that describe the incident.
-/// Small pages and a small cache suit a controller: most commits change a few bytes in each of several trees.
 const SETTINGS: &str = "
-    PRAGMA page_size = 2048;
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA journal_size_limit = 4194304;
     PRAGMA cache_size = -256;
     SELECT 1 FROM sqlite_schema LIMIT 0;";
+/// Small pages and a small cache suit a controller: most commits change a few bytes in each of several trees.
+pub(crate) const PAGE_BYTES: u32 = 2048;
 const OPEN_PATIENCE: Duration = Duration::from_secs(5);
 const OPEN_PAUSE: Duration = Duration::from_millis(25);
 
-/// Opens the database at `path`, which [`create`] has made.
+/// Opens a file that exists, and sets nothing.
+pub(crate) fn open(path: &Path) -> rusqlite::Result<Connection> {
+    Connection::open_with_flags(path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_CREATE)
+}
+
+/// Opens the database at `path` for use. [`create`] has made it.
 pub(crate) fn connect(path: &Path) -> rusqlite::Result<Connection> {
-    let mut connection =
-        Connection::open_with_flags(path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_CREATE)?;
+    let mut connection = open(path)?;
+    connection.pragma_update(None, "page_size", PAGE_BYTES)?;
     connection.set_transaction_behavior(TransactionBehavior::Immediate);
     // When two processes switch a new file to WAL at once, SQLite fails one of them without waiting.
     let give_up = Instant::now() + OPEN_PATIENCE;
@@ -61,7 +66,7 @@ pub(crate) fn create(path: &Path) -> Result<(), StoreError> {
 }
 
 /// One of the files that SQLite keeps beside a database.
-fn beside(path: &Path, suffix: &str) -> PathBuf {
+pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
     OsString::from_iter([path.as_os_str(), suffix.as_ref()]).into()
 }
 
@@ -69,17 +74,28 @@ pub(crate) fn is_damage(error: &rusqlite::Error) -> bool {
     matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
 }
 
-/// Moves a damaged database out of the way, with its log, and says what was found and done.
-pub(crate) fn retire(path: &Path, damage: &rusqlite::Error) -> StoreError {
-    let kept = match set_aside(path) {
-        Ok(kept) => kept,
-        Err(error) => return fault(path, format_args!("{damage}, and it cannot be moved aside: {error}")),
-    };
+/// Moves a damaged database out of the way, with its log, puts any `successor` in its place, and returns its new name.
+pub(crate) fn retire(path: &Path, successor: Option<&Path>) -> io::Result<PathBuf> {
+    let kept = free_damaged_name(path);
+    // With a second name for the old file, there is no moment at which another process would begin an empty one.
+    if successor.is_none() || fs::hard_link(path, &kept).is_err() {
+        fs::rename(path, &kept)?;
+    }
     for suffix in ["-wal", "-shm", "-journal"] {
         // Most of the time there is no such file.
         let _ = fs::rename(beside(path, suffix), beside(&kept, suffix));
     }
-    fault(path, format_args!("{damage}. It is kept as {}, and an empty one takes its place", kept.display()))
+    successor.map_or(Ok(()), |successor| fs::rename(successor, path)).map(|()| kept)
+}
+
+/// Sets a database of skills or data aside if it is too damaged to open. Only the home's owner may do this.
+pub fn set_aside_if_unreadable(path: &Path) -> Result<(), StoreError> {
+    match connect(path) {
+        Err(error) if is_damage(&error) => retire(path, None)
+            .map(drop)
+            .map_err(|cause| fault(path, format_args!("{error}, and it cannot be moved aside: {cause}"))),
+        _ => Ok(()),
+    }
 }
 
 /// A database that is opened when it is first used, and that one thread uses at a time.
@@ -105,15 +121,22 @@ impl LazyDatabase {
             Some(connection) => connection,
             None => slot.insert(self.open()?),
         };
-        work(connection).map_err(|error| fault(&self.path, error))
+        work(connection).map_err(|error| self.explain(&error))
     }
 
     fn open(&self) -> Result<Connection, StoreError> {
         create(&self.path)?;
         let opened = connect(&self.path).and_then(|db| db.execute_batch(self.schema).map(|()| db));
-        opened.map_err(
-            |error| if is_damage(&error) { retire(&self.path, &error) } else { fault(&self.path, error) },
-        )
+        opened.map_err(|error| self.explain(&error))
+    }
+
+    fn explain(&self, error: &rusqlite::Error) -> StoreError {
+        let cure = "the file is damaged; restore it from a backup, or read it with `sqlite3 FILE .recover`";
+        if is_damage(error) {
+            fault(&self.path, format_args!("{error}: {cure}"))
+        } else {
+            fault(&self.path, error)
+        }
     }
 }
 

@@ -6,10 +6,10 @@ use skillrt_host::store::RefusedTrigger;
 use skillrt_host::store::traces::{FiresFilter, Selection};
 
 use crate::context::Context;
-use crate::exit::{Exit, Outcome};
+use crate::exit::Outcome;
 use crate::output::{self, Span, Table, Tone};
 use crate::report;
-use crate::traces::{local_time, with_traces};
+use crate::traces::{Reading, local_time, read_traces};
 
 /// List a skill's latest runs, newest first
 #[derive(clap::Args)]
@@ -45,7 +45,7 @@ enum Fire {
 
 pub(crate) fn run(Args { name, all, failed, limit, human }: Args, context: &Context) -> Outcome {
     let selection = if failed { Selection::NotClean } else { Selection::All };
-    let (runs, refusals) = with_traces(&context.setup()?, async |traces| {
+    let Reading { found: (runs, refusals), exit, .. } = read_traces(&context.setup()?, async |traces| {
         let runs =
             traces.fires(FiresFilter { selection, ..FiresFilter::latest(name.as_deref(), limit) }).await?;
         Ok((runs, if all && !failed { traces.refusals(name.as_deref(), limit).await? } else { Vec::new() }))
@@ -66,7 +66,7 @@ pub(crate) fn run(Args { name, all, failed, limit, human }: Args, context: &Cont
         fires.iter().for_each(|fire| table.row(fire.cells()));
         table.print();
     }
-    Ok(Exit::Success)
+    Ok(exit)
 }
 
 impl Fire {

@@ -1,9 +1,9 @@
 use skillrt_host::store::traces::{Health, HealthFilter};
 
 use crate::context::Context;
-use crate::exit::{Exit, Outcome};
+use crate::exit::Outcome;
 use crate::output::{self, Span, Table, Tone};
-use crate::traces::{local_time, with_traces};
+use crate::traces::{Reading, local_time, read_traces};
 
 /// Count the last day's runs by skill, and its calls by connector
 #[derive(clap::Args)]
@@ -25,10 +25,11 @@ pub(crate) struct Args {
 
 pub(crate) fn run(Args { skills, connectors, since_ms, human }: Args, context: &Context) -> Outcome {
     let filter = HealthFilter { skills, connectors, since_ms, until_ms: None };
-    let health = with_traces(&context.setup()?, async |traces| traces.health(filter).await)?;
+    let Reading { found: health, exit, .. } =
+        read_traces(&context.setup()?, async |traces| traces.health(filter).await)?;
     if !human || context.json {
         output::json(&health);
-        return Ok(Exit::Success);
+        return Ok(exit);
     }
     output::line(format_args!(
         "Traced runs since {}: {}",
@@ -44,7 +45,7 @@ pub(crate) fn run(Args { skills, connectors, since_ms, human }: Args, context: &
             table.print();
         }
     }
-    Ok(Exit::Success)
+    Ok(exit)
 }
 
 fn skill_table(health: &Health) -> Table {

@@ -5,7 +5,7 @@ use skillrt_host::store::traces::{FiresFilter, Selection};
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};
 use crate::output::{self, Table, Tone};
-use crate::traces::{find_run, local_time, with_traces};
+use crate::traces::{Reading, find_run, local_time, read_traces, with_traces};
 
 /// List the effects that may or may not have happened, or close a run's once you have looked
 #[derive(clap::Args)]
@@ -30,21 +30,31 @@ pub(crate) fn run(Args { run_id, note }: Args, context: &Context) -> Outcome {
 
 fn list(context: &Context) -> Outcome {
     let filter = FiresFilter { selection: Selection::Open, ..FiresFilter::latest(None, u32::MAX) };
-    let open = with_traces(&context.setup()?, async |traces| traces.fires(filter).await)?;
+    let Reading { found: mut open, gaps, exit } =
+        read_traces(&context.setup()?, async |traces| traces.fires(filter).await)?;
+    for run in gaps.waiting.into_iter().filter(|run| !run.uncertain_effects.is_empty()) {
+        if open.iter().all(|stored| stored.trace_id != run.trace_id) {
+            open.insert(0, run);
+        }
+    }
+    let is_whole = exit == Exit::Success && !gaps.has_unknown;
     let summary = |run: &TraceRecord| {
         json!({
             "run_id": run.trace_id, "skill_name": run.skill_name, "fired_at_ms": run.fired_at_ms,
             "uncertain_effects": run.uncertain_effects,
         })
     };
-    context.print(&open.iter().map(summary).collect::<Vec<_>>(), |_| print(&open));
-    Ok(Exit::Success)
+    context.print(&open.iter().map(summary).collect::<Vec<_>>(), |_| match (&open[..], is_whole) {
+        ([], true) => output::line("No uncertain effect is open."),
+        ([], false) => {
+            output::line("Not every run can be read, so it is not known whether an uncertain effect is open.")
+        }
+        (open, _) => print(open),
+    });
+    Ok(Exit::success_if(is_whole))
 }
 
 fn print(open: &[TraceRecord]) {
-    if open.is_empty() {
-        return output::line("No uncertain effect is open.");
-    }
     let mut table = Table::with_header(["FIRED", "SKILL", "RUN", "OP", "WHY"]);
     for run in open {
         for effect in &run.uncertain_effects {

@@ -8,14 +8,13 @@ use futures_util::FutureExt;
 use skillrt_contracts::trace::{Outcome, TraceRecord};
 use skillrt_safety::JournalEntry;
 use skillrt_store::Followup;
-use skillrt_store::traces::Completion;
 use tokio::sync::oneshot;
 
 use super::queue::Stage;
 use super::{Caller, Executed, Finished, Job, Origin, Rejection};
 use crate::execution::{self, Ran};
 use crate::settings::TraceMode;
-use crate::{Host, Role, clock, recovery};
+use crate::{Host, Role, clock, records, recovery};
 
 type Verdict = oneshot::Receiver<Result<(), Rejection>>;
 
@@ -158,12 +157,8 @@ fn store(host: &Host, job: &Job, trace: TraceRecord, armed: bool, entry: Option<
     let is_supervised =
         settings.supervisor_skill.as_ref().is_some_and(|handler| *handler != trace.skill_name);
     let alert = failed && is_supervised && job.origin == Origin::Trigger;
-    let done = entry.map(|entry| Box::new(move |_| entry.close()) as Completion);
-    let followup = host.report_end(job, &trace, Followup { alert, report: None, done });
-    host.traces().record(trace, followup);
-    if alert {
-        host.admission().alerts.notify_one();
-    }
+    let followup = host.report_end(job, &trace, Followup { alert, ..Followup::default() });
+    records::store(host, trace, job.event_id.clone(), entry, followup);
     true
 }
 

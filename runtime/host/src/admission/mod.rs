@@ -186,14 +186,14 @@ impl Host {
     fn admit_once(&self, job: Job, ids: Option<EventIds>) -> Result<Accepted, Rejection> {
         let claim = ids.zip(job.event_id.clone());
         let mut door = self.door();
-        if let Some(first) = claim.as_ref().and_then(|(ids, id)| ids.first_run(id)) {
+        if let Some(first) = claim.as_ref().map(|(ids, id)| ids.first_run(id)).transpose()?.flatten() {
             self.counters().duplicate();
             return Ok(Accepted { run_id: first.to_string(), duplicate: true, ticket: None });
         }
         let uuid = job.uuid;
         let ticket = self.enter(&mut door, job)?;
-        if let Some((ids, id)) = claim {
-            let _ = ids.claim(&id, uuid);
+        if let Some((_, id)) = claim {
+            crate::records::claim_event_id(self, &id, uuid);
         }
         Ok(Accepted { run_id: ticket.run_id().to_owned(), duplicate: false, ticket: Some(ticket) })
     }

@@ -45,6 +45,9 @@ pub(crate) async fn answer(host: &Host, request: Request, asker: Asker) -> Frame
             Err(Rejection::Closing) => Frame::Closing,
             Err(rejection) => done_with(Executed::refused(&execute, &rejection)),
         },
+        Request::OpenTraces => {
+            host.traces().open().await.map_or_else(|error| Frame::Refused(error.to_string()), done_with)
+        }
         Request::Doctor => match asker.gone.run_until_cancelled(host.examine()).await {
             Some(findings) => done_with(findings),
             None => Frame::Refused("interrupted".to_owned()),
@@ -76,7 +79,7 @@ async fn fire(host: &Host, event: Event, wait: bool, asker: &Asker) -> Result<Fr
 async fn follow(host: &Host, ticket: Ticket, asker: &Asker) -> Executed {
     let run_id = ticket.run_id().to_owned();
     let mut ended = std::pin::pin!(ticket.ended());
-    let executed = match asker.gone.run_until_cancelled(&mut ended).await {
+    let mut executed = match asker.gone.run_until_cancelled(&mut ended).await {
         Some(executed) => executed,
         None => {
             host.cancel(&run_id);
@@ -85,6 +88,7 @@ async fn follow(host: &Host, ticket: Ticket, asker: &Asker) -> Executed {
     };
     // The caller's next command may well be `fires`.
     host.until_recorded(&executed).await;
+    executed.traced &= !host.traces().status().is_delayed;
     executed
 }
 

@@ -42,6 +42,8 @@ pub enum Request {
     },
     /// An [`Executed`](crate::Executed).
     Execute(Execute),
+    /// Null, once the trace database is open, and repaired if a reader has found it damaged.
+    OpenTraces,
     /// A list of [`Finding`](crate::doctor::Finding).
     Doctor,
     /// Each [`Sighting`](crate::monitor::Sighting) as an item; then, as the runtime exits, null.

@@ -157,12 +157,20 @@ fn hindrance(setup: &Setup, name: &str) -> Option<(String, String)> {
 
 /// Whether the traces can be read, and what they leave open.
 pub(super) async fn records(host: &Host) -> Vec<Finding> {
+    // What this finds and repairs shows in the status.
+    let _ = tokio::time::timeout(DISK_PATIENCE, host.traces().verify()).await;
+    let storage = host.traces().status();
     let open = FiresFilter { selection: Selection::Open, ..FiresFilter::latest(None, u32::MAX) };
     vec![match tokio::time::timeout(DISK_PATIENCE, host.traces().fires(open)).await {
         Err(_) => {
             Finding::fault("traces", "the disk does not answer", "check the disk, and the kernel's log")
         }
         Ok(Err(error)) => Finding::fault("traces", error, DISK_CURE),
+        Ok(Ok(_)) if storage.is_delayed || storage.is_damaged => Finding::fault(
+            "traces",
+            "not every run is in the database, so an uncertain effect may be open",
+            DISK_CURE,
+        ),
         Ok(Ok(open)) if open.is_empty() => Finding::ok("traces", "no uncertain effect is open"),
         Ok(Ok(open)) => Finding::warning(
             "traces",

@@ -81,26 +81,23 @@ impl Host {
         }
     }
 
-    fn with_report(&self, mut report: Report, followup: Followup) -> Followup {
+    fn with_report(&self, mut report: Report, mut followup: Followup) -> Followup {
         let mut payload = encode(&report);
         if payload.len() > self.settings().limits.fleet_message_bytes {
             report = report.truncated();
             payload = encode(&report);
         }
-        let (host, done) = (self.clone(), followup.done);
-        let committed = move |fate| {
-            done.into_iter().for_each(|done| done(fate));
-            match (host.fleet().cloned(), fate) {
-                (None, _) => {}
-                (Some(fleet), Fate::Stored) => fleet.outbox.filled.notify_one(),
-                // A full disk is no reason for the fleet to hear nothing.
-                (Some(fleet), Fate::Dropped) => drop(host.links().spawn(async move {
-                    let _turn = fleet.outbox.turn.lock().await;
-                    fleet.outgoing.reply(&report.truncated());
-                })),
-            }
-        };
-        Followup { report: Some(payload), done: Some(Box::new(committed)), ..followup }
+        let (host, mut unsent) = (self.clone(), Some(report));
+        followup.also_tell(Box::new(move |fate| match (host.fleet().cloned(), fate, unsent.take()) {
+            (Some(fleet), Fate::Stored, _) => fleet.outbox.filled.notify_one(),
+            // A full disk is no reason for the fleet to hear nothing. The whole report follows once it is stored.
+            (Some(fleet), _, Some(report)) => drop(host.links().spawn(async move {
+                let _turn = fleet.outbox.turn.lock().await;
+                fleet.outgoing.reply(&report.truncated());
+            })),
+            _ => {}
+        }));
+        Followup { report: Some(payload), ..followup }
     }
 }
 

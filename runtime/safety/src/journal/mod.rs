@@ -241,8 +241,7 @@ impl JournalEntry {
 
     /// As [`Self::keep`], but it is refused only a new slot in the last quarter, which is for runs that arm.
     pub fn keep_failure(&self, note: String) -> bool {
-        let has_slot = lock(&self.written).0.is_some();
-        let has_room = has_slot || lock(&self.journal.table).open_entries < MAX_ENTRIES / 4 * 3;
+        let has_room = self.is_open() || lock(&self.journal.table).open_entries < MAX_ENTRIES / 4 * 3;
         has_room && self.rewrite(note)
     }
 
@@ -256,12 +255,17 @@ impl JournalEntry {
         stored.is_some()
     }
 
+    /// Whether it holds a slot, so that the next start would find it.
+    pub fn is_open(&self) -> bool {
+        lock(&self.written).0.is_some()
+    }
+
     /// What was last given to [`Journal::entry`] or [`Self::keep`].
     pub fn note(&self) -> String {
         lock(&self.written).1.note.clone()
     }
 
-    /// The run's trace has been stored, or counted as lost, so the journal can forget it.
+    /// The run's trace has been stored, or needs no keeping, so the journal can forget it.
     pub fn close(&self) {
         let (slot, record) = &mut *lock(&self.written);
         record.armed.clear();

@@ -101,7 +101,9 @@ fn s9_a_damaged_database_is_kept_and_reported() {
     fs::write(home.path().join("skills.db"), [7; 4096]).unwrap();
     let store = SqliteSkillStore::new(home.path().join("skills.db"));
 
-    assert!(store.names().unwrap_err().to_string().contains("skills.db.damaged-1"));
+    assert!(store.names().unwrap_err().to_string().contains("damaged"));
+    assert!(crate::damaged_copies(&home.path().join("skills.db")).is_empty(), "a reader moves nothing");
+    crate::set_aside_if_unreadable(&home.path().join("skills.db")).unwrap();
     assert_eq!(fs::read(home.path().join("skills.db.damaged-1")).unwrap(), [7; 4096]);
     store.save("dock", DRAFT, None).unwrap();
 }

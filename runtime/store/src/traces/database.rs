@@ -1,170 +1,231 @@
-//! The file: its tables, how it is opened, and how a batch of changes is committed.
+//! The writer's hold on the file: how it is opened, how a batch is committed, and what follows a failure.
 
-use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, params};
-use sha2::{Digest, Sha256};
+use rusqlite::{Connection, ErrorCode};
 use skillrt_contracts::store::StoreError;
-use uuid::Uuid;
 
-use super::event_ids::{self, Key};
-use super::packing::{PackedRun, clip};
+use super::change::{Change, Inserter};
 use super::prune::{self, Pruner};
-use super::{ObservedShape, RefusedTrigger, Retention, import};
+use super::{Retention, damage, handover, import};
 use crate::file::fault;
-use crate::sqlite::{connect, create, integer, is_damage, retire, to_json};
+use crate::sqlite::{connect, create, is_damage};
 
 /// Step N takes the file from version N, as `user_version` gives it, to the next. Only ever append to this.
-const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql")];
-const REFUSALS_KEPT: i64 = 10_000;
-/// Of each text in a refusal, which may quote whatever a stranger sent.
-const REFUSAL_TEXT_BYTES: usize = 512;
+pub(super) const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql")];
+/// How long a commit waits for another program's lock. Queries wait meanwhile, and the commit will be tried again.
+const COMMIT_LOCK_TIMEOUT: Duration = Duration::from_millis(1500);
+const QUERY_LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+/// The pause after a repair that failed, since each reads the whole file.
+const REPAIR_INTERVAL: Duration = Duration::from_secs(10);
 
-/// One write, ready for its table.
-pub(super) enum Change {
-    Run { run: PackedRun, alert: bool, report: Option<String> },
-    Refusal { skill: String, json: String },
-    Report(String),
-    ReportDelivered(i64),
-    EventId(Key, Uuid),
-    Shape { connector: String, tool: String, json: String },
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("it is damaged")]
+    Damaged,
+    #[error("a newer skillrt wrote it, in format {0}; upgrade, or move the file away")]
+    Newer(u32),
+    #[error(transparent)]
+    Sqlite(rusqlite::Error),
+    #[error(transparent)]
+    File(#[from] StoreError),
 }
 
-impl Change {
-    pub(super) fn refusal(mut refused: RefusedTrigger) -> Self {
-        for text in [&mut refused.skill_name, &mut refused.trigger.name, &mut refused.reason] {
-            clip(text, REFUSAL_TEXT_BYTES);
-        }
-        Self::Refusal { json: to_json(&refused), skill: refused.skill_name }
-    }
-
-    pub(super) fn shape(observed: &ObservedShape) -> Self {
-        Self::Shape {
-            connector: observed.connector.clone(),
-            tool: observed.tool.clone(),
-            json: to_json(observed),
-        }
-    }
-
-    /// The memory that it holds.
-    pub(super) fn bytes(&self) -> usize {
-        size_of::<Self>()
-            + match self {
-                Self::Run { run, report, .. } => run.bytes() + report.as_ref().map_or(0, String::len),
-                Self::Refusal { json, .. } | Self::Shape { json, .. } | Self::Report(json) => json.len(),
-                Self::ReportDelivered(_) | Self::EventId(..) => 0,
-            }
-    }
-
-    /// Whether it should be the first to go when the queue fills.
-    pub(super) fn is_routine(&self) -> bool {
-        match self {
-            Self::Run { run, alert, report } => run.is_routine && !alert && report.is_none(),
-            Self::Refusal { .. } | Self::Shape { .. } => true,
-            Self::Report(_) | Self::ReportDelivered(_) | Self::EventId(..) => false,
-        }
+impl From<rusqlite::Error> for Failure {
+    fn from(error: rusqlite::Error) -> Self {
+        // SQLite does not notice damage inside a value.
+        let is_garbled = matches!(error, rusqlite::Error::FromSqlConversionFailure(..));
+        if is_garbled || is_damage(&error) { Self::Damaged } else { Self::Sqlite(error) }
     }
 }
 
-/// The writer's hold on the file. After a failure it lets go, and the next use opens the file afresh.
 pub(super) struct Database {
     path: PathBuf,
     /// With the file's inode, which shows when somebody has moved or deleted it.
     open: Option<(Connection, u64)>,
+    is_owner: bool,
+    /// The file is damaged, and has not been replaced yet.
+    is_damaged: bool,
+    /// Answers the queries meanwhile.
+    readable_part: Option<Connection>,
+    failed_repair: Option<(Instant, String)>,
     pruner: Pruner,
-    fault: Option<String>,
+    commit_fault: Option<String>,
+    open_fault: Option<String>,
     notices: Vec<String>,
 }
 
 impl Database {
     pub(super) fn new(path: PathBuf, retention: Retention) -> Self {
-        Self { path, open: None, pruner: Pruner::new(retention), fault: None, notices: Vec::new() }
+        Self {
+            path,
+            open: None,
+            is_owner: false,
+            is_damaged: false,
+            readable_part: None,
+            failed_repair: None,
+            pruner: Pruner::new(retention),
+            commit_fault: None,
+            open_fault: None,
+            notices: Vec::new(),
+        }
+    }
+
+    pub(super) fn become_owner(&mut self) {
+        self.is_owner = true;
     }
 
     pub(super) fn fault(&self) -> Option<String> {
-        self.fault.clone()
+        let damage = self.is_damaged.then(|| self.explain(Failure::Damaged).to_string());
+        damage.or_else(|| self.commit_fault.clone()).or_else(|| self.open_fault.clone())
+    }
+
+    pub(super) fn is_damaged(&self) -> bool {
+        self.is_damaged
+    }
+
+    pub(super) fn note_damage(&mut self) {
+        (self.is_damaged, self.open) = (true, None);
+        damage::mark(&self.path);
     }
 
     pub(super) fn take_notices(&mut self) -> Vec<String> {
         std::mem::take(&mut self.notices)
     }
 
+    pub(super) fn take_pruned_reports(&mut self) -> u64 {
+        std::mem::take(&mut self.pruner.pruned_reports)
+    }
+
     pub(super) fn close(&mut self) {
-        self.open = None;
+        (self.open, self.readable_part) = (None, None);
     }
 
     /// Stores all of `changes` or none, and says which.
-    pub(super) fn commit(&mut self, changes: &[Change]) -> bool {
-        let notices = self.notices.len();
-        let mut outcome = self.try_commit(changes);
-        if outcome.is_err() && self.notices.len() > notices {
-            // The file turned out to be damaged, and a new one has taken its place.
-            outcome = self.try_commit(changes);
-        }
-        self.fault = match outcome {
-            Ok(true) => None,
-            Ok(false) => Some(fault(&self.path, prune::OVER_THE_CAP).to_string()),
-            Err(ref error) => Some(format!("{error}; records are being dropped")),
-        };
-        outcome.is_ok()
-    }
-
-    /// Returns whether the file is within its size.
-    fn try_commit(&mut self, changes: &[Change]) -> Result<bool, StoreError> {
-        let mut connection = self.take_connection()?;
-        let outcome = connection.0.transaction().and_then(|transaction| {
+    pub(super) fn commit(&mut self, changes: &[&Change]) -> bool {
+        let outcome = self.on_file(|db, pruner| {
+            db.busy_timeout(COMMIT_LOCK_TIMEOUT)?;
+            let transaction = db.transaction()?;
             let now = prune::advance_age(&transaction, prune::uptime())?;
             let mut inserter = Inserter::new(&transaction, now);
             changes.iter().try_for_each(|change| inserter.apply(change))?;
             inserter.finish()?;
-            let fits = self.pruner.prune(&transaction, now)?;
+            let fits = pruner.prune(&transaction, now)?;
             transaction.commit().map(|()| fits)
         });
-        if outcome.is_ok() {
-            self.open = Some(connection);
-        }
-        outcome.map_err(|error| self.explain(&error))
+        let is_stored = outcome.is_ok();
+        self.commit_fault = match outcome {
+            Ok(true) => None,
+            Ok(false) => Some(fault(&self.path, prune::OVER_THE_CAP).to_string()),
+            Err(failure) => {
+                self.pruner.reset();
+                self.prepare_retry(&failure);
+                Some(self.explain(failure).to_string())
+            }
+        };
+        is_stored
     }
 
+    fn prepare_retry(&mut self, failure: &Failure) {
+        let code = if let Failure::Sqlite(error) = failure { error.sqlite_error_code() } else { None };
+        match (code, &self.open) {
+            (Some(ErrorCode::DatabaseBusy), _) => {}
+            // Once closed, the file could not be opened even to be read. A checkpoint lets the log's room be used again.
+            (Some(ErrorCode::DiskFull), Some((db, _))) => {
+                drop(db.execute_batch("PRAGMA wal_checkpoint(PASSIVE)"))
+            }
+            _ => self.open = None,
+        }
+    }
+
+    /// Leaves a run that could not be committed to a later process, and says whether it did. One with an alert or a
+    /// report must be stored together with that, so it is left to the journal.
+    pub(super) fn hand_over(&self, change: &Change) -> bool {
+        matches!(change, Change::Run { run, alert: false, report: None } if handover::leave(&self.path, run).is_ok())
+    }
+
+    /// Runs a query. If it meets damage, it runs again, on what can be read.
     pub(super) fn with<T>(
         &mut self,
-        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
+        mut work: impl FnMut(&mut Connection) -> rusqlite::Result<T>,
     ) -> Result<T, StoreError> {
-        let mut connection =
-            self.take_connection().inspect_err(|error| self.fault = Some(error.to_string()))?;
-        let outcome = work(&mut connection.0);
-        self.open = Some(connection);
-        outcome.map_err(|error| self.explain(&error))
+        match self.on_file(|db, _| db.busy_timeout(QUERY_LOCK_TIMEOUT).and_then(|()| work(db))) {
+            Err(Failure::Damaged) => {
+                self.readable_part =
+                    self.readable_part.take().or_else(|| damage::readable_part(&self.path).ok());
+                let answer = self.readable_part.as_mut().and_then(|part| work(part).ok());
+                answer.ok_or_else(|| self.explain(Failure::Damaged))
+            }
+            outcome => outcome.map_err(|failure| self.explain(failure)),
+        }
     }
 
-    fn take_connection(&mut self) -> Result<(Connection, u64), StoreError> {
+    /// Does `work` on the file. The owner repairs damage, and then does it again.
+    fn on_file<T>(
+        &mut self,
+        mut work: impl FnMut(&mut Connection, &mut Pruner) -> rusqlite::Result<T>,
+    ) -> Result<T, Failure> {
+        self.is_damaged |= damage::is_marked(&self.path);
+        for _ in 0..2 {
+            self.repair_if_damaged()?;
+            let outcome = self.take_connection().and_then(|mut open| {
+                let outcome = work(&mut open.0, &mut self.pruner);
+                self.open = Some(open);
+                Ok(outcome?)
+            });
+            match outcome {
+                Err(Failure::Damaged) => self.note_damage(),
+                outcome => return outcome,
+            }
+        }
+        Err(Failure::Damaged)
+    }
+
+    fn repair_if_damaged(&mut self) -> Result<(), Failure> {
+        if !self.is_damaged {
+            return Ok(());
+        }
+        let must_pause = self.failed_repair.as_ref().is_some_and(|(at, _)| at.elapsed() < REPAIR_INTERVAL);
+        if !self.path.exists() {
+            damage::unmark(&self.path);
+        } else if !self.is_owner || must_pause {
+            return Err(Failure::Damaged);
+        } else {
+            self.open = None;
+            let notice = damage::repair(&self.path).map_err(|error| {
+                self.failed_repair = Some((Instant::now(), error.to_string()));
+                Failure::Damaged
+            })?;
+            self.notices.push(notice);
+        }
+        (self.is_damaged, self.readable_part, self.failed_repair) = (false, None, None);
+        Ok(())
+    }
+
+    fn take_connection(&mut self) -> Result<(Connection, u64), Failure> {
         let file = fs::metadata(&self.path).ok();
         if let Some(open) =
             self.open.take().filter(|open| Some(open.1) == file.as_ref().map(MetadataExt::ino))
         {
             return Ok(open);
         }
-        if file.is_some_and(|file| file.len() == 0) && self.fault.is_none() {
+        if file.is_some_and(|file| file.len() == 0) && self.fault().is_none() {
             self.notices.push(fault(&self.path, "it was found empty, so it is begun anew").to_string());
         }
         self.pruner.reset();
-        create(&self.path)?;
-        let connection = match self.connect() {
-            Err(Unopened::Failed(error)) if is_damage(&error) => {
-                self.explain(&error);
-                create(&self.path)?;
-                self.connect()
-            }
-            outcome => outcome,
-        };
-        let connection = connection.map_err(|cause| fault(&self.path, cause))?;
+        let mut connection =
+            self.connect().inspect_err(|failure| self.open_fault = Some(self.describe(failure)))?;
+        self.open_fault = None;
+        // If this fails the files stay, and are counted as waiting.
+        let _ = handover::collect(&mut connection, &self.path);
         Ok((connection, fs::metadata(&self.path).map_err(|error| fault(&self.path, error))?.ino()))
     }
 
-    fn connect(&mut self) -> Result<Connection, Unopened> {
+    fn connect(&mut self) -> Result<Connection, Failure> {
+        create(&self.path)?;
         let version = |db: &Connection| db.query_row("PRAGMA user_version", [], |row| row.get::<_, u32>(0));
         let mut connection = connect(&self.path)?;
         if version(&connection)? as usize == MIGRATIONS.len() {
@@ -173,7 +234,7 @@ impl Database {
         let transaction = connection.transaction()?;
         // Another process may have got here first.
         let found = version(&transaction)?;
-        for step in MIGRATIONS.get(found as usize..).ok_or(Unopened::Newer(found))? {
+        for step in MIGRATIONS.get(found as usize..).ok_or(Failure::Newer(found))? {
             transaction.execute_batch(step)?;
         }
         if let Some(folder) = self.path.parent().filter(|_| found == 0) {
@@ -184,108 +245,16 @@ impl Database {
         Ok(connection)
     }
 
-    /// Puts the failure into words, and sets the file aside if it is damaged.
-    fn explain(&mut self, error: &rusqlite::Error) -> StoreError {
-        if !is_damage(error) {
-            return fault(&self.path, error);
-        }
-        let report = retire(&self.path, error);
-        self.open = None;
-        self.notices.push(report.to_string());
-        report
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Unopened {
-    #[error("a newer skillrt wrote it, in format {0}; upgrade, or move the file away")]
-    Newer(u32),
-    #[error(transparent)]
-    Failed(#[from] rusqlite::Error),
-}
-
-/// Applies changes inside one transaction.
-pub(super) struct Inserter<'a> {
-    db: &'a Connection,
-    age_ms: i64,
-    /// The id of each outline met so far, and how many new runs use it.
-    outlines: HashMap<String, (i64, i64)>,
-}
-
-impl<'a> Inserter<'a> {
-    pub(super) fn new(db: &'a Connection, age_ms: i64) -> Self {
-        Self { db, age_ms, outlines: HashMap::new() }
+    fn explain(&self, failure: Failure) -> StoreError {
+        StoreError::Storage(self.describe(&failure))
     }
 
-    pub(super) fn apply(&mut self, change: &Change) -> rusqlite::Result<()> {
-        match change {
-            Change::Run { run, alert, report } => {
-                let is_new = self.insert_run(run, *alert)?;
-                report.iter().filter(|_| is_new).try_for_each(|report| self.insert_report(report))
-            }
-            Change::Refusal { skill, json } => {
-                self.execute("INSERT INTO refusals (skill, record) VALUES (?, ?)", [skill, json])?;
-                self.execute("DELETE FROM refusals WHERE seq <= last_insert_rowid() - ?", [REFUSALS_KEPT])
-            }
-            Change::Report(report) => self.insert_report(report),
-            Change::ReportDelivered(id) => self.execute("DELETE FROM outbox WHERE seq = ?", [id]),
-            Change::EventId(key, run_id) => {
-                self.execute("INSERT INTO event_ids (key, run_id) VALUES (?, ?)", [key, run_id.as_bytes()])?;
-                self.execute(
-                    "DELETE FROM event_ids WHERE seq <= last_insert_rowid() - ?",
-                    [event_ids::KEPT as i64],
-                )
-            }
-            Change::Shape { connector, tool, json } => self.execute(
-                "REPLACE INTO shapes (connector, tool, record) VALUES (?, ?, ?)",
-                [connector, tool, json],
-            ),
+    fn describe(&self, failure: &Failure) -> String {
+        match (failure, &self.failed_repair) {
+            (Failure::Damaged, Some((_, why))) => why.clone(),
+            (Failure::Damaged, None) => damage::unrepaired(&self.path).to_string(),
+            (Failure::File(error), _) => error.to_string(),
+            (failure, _) => fault(&self.path, failure).to_string(),
         }
     }
-
-    /// Returns whether the run is new.
-    fn insert_run(&mut self, run: &PackedRun, alert: bool) -> rusqlite::Result<bool> {
-        let (outline, new_uses) = match self.outlines.get_mut(&run.outline) {
-            Some(known) => known,
-            None => {
-                self.outlines.entry(run.outline.clone()).or_insert((outline_id(self.db, &run.outline)?, 0))
-            }
-        };
-        let PackedRun { id, skill, flags, timings, record, .. } = run;
-        let (fired_at_ms, open) = (integer(run.fired_at_ms), run.is_open());
-        let inserted = self
-            .db
-            .prepare_cached(
-                "INSERT OR IGNORE INTO runs (id, skill, fired_at_ms, age_ms, flags, open, alert, outline, timings, record)
-                 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            )?
-            .execute(params![id, skill, fired_at_ms, self.age_ms, flags, open, alert, *outline, timings, record])?;
-        *new_uses += inserted as i64;
-        Ok(inserted > 0)
-    }
-
-    fn insert_report(&self, report: &str) -> rusqlite::Result<()> {
-        self.execute("INSERT INTO outbox (payload) VALUES (?)", [report])
-    }
-
-    pub(super) fn finish(self) -> rusqlite::Result<()> {
-        self.outlines.values().try_for_each(|&(id, new_uses)| count_uses(self.db, id, new_uses))
-    }
-
-    fn execute(&self, sql: &str, values: impl rusqlite::Params) -> rusqlite::Result<()> {
-        self.db.prepare_cached(sql)?.execute(values).map(drop)
-    }
-}
-
-fn outline_id(db: &Connection, outline: &str) -> rusqlite::Result<i64> {
-    let hash: [u8; 32] = Sha256::digest(outline).into();
-    db.prepare_cached("INSERT OR IGNORE INTO outlines (hash, uses, ops) VALUES (?, 0, ?)")?
-        .execute((hash, outline))?;
-    db.prepare_cached("SELECT id FROM outlines WHERE hash = ?")?.query_row([hash], |row| row.get(0))
-}
-
-/// Changes the number of runs that use an outline, and removes it with the last of them.
-pub(super) fn count_uses(db: &Connection, outline: i64, change: i64) -> rusqlite::Result<()> {
-    db.prepare_cached("UPDATE outlines SET uses = uses + ? WHERE id = ?")?.execute([change, outline])?;
-    db.prepare_cached("DELETE FROM outlines WHERE id = ? AND uses <= 0")?.execute([outline]).map(drop)
 }

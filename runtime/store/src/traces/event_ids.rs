@@ -1,15 +1,18 @@
 //! The ids of recent events, so that a repeated one starts no second run.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Mutex, MutexGuard};
+use std::io::ErrorKind;
+use std::sync::MutexGuard;
 
 use rusqlite::Connection;
 use sha2::{Digest, Sha256};
+use skillrt_contracts::store::StoreError;
 use uuid::Uuid;
 
-use super::TraceStore;
-use super::database::Change;
-use crate::lock;
+use super::change::Change;
+use super::{Completion, TraceStore};
+use crate::file::fault;
+use crate::{lock, off_thread};
 
 /// How many ids are remembered. A count, unlike an age, needs no clock and bounds the memory.
 pub(super) const KEPT: usize = 20_000;
@@ -21,11 +24,13 @@ pub(super) type Key = [u8; 16];
 pub(super) struct Recent {
     runs: BTreeMap<Key, Uuid>,
     order: VecDeque<Key>,
+    /// Whether those in the file are among them.
+    is_loaded: bool,
 }
 
 impl Recent {
     fn load(db: &mut Connection) -> rusqlite::Result<Self> {
-        let mut recent = Self::default();
+        let mut recent = Self { is_loaded: true, ..Self::default() };
         let mut statement = db.prepare("SELECT key, run_id FROM event_ids ORDER BY seq")?;
         let mut rows = statement.query([])?;
         while let Some(row) = rows.next()? {
@@ -49,35 +54,51 @@ impl Recent {
 pub struct EventIds(TraceStore);
 
 impl TraceStore {
-    /// Reads the remembered ids, once. If they cannot be read there are none, and [`Self::status`] says why.
+    /// Reads the remembered ids, unless that has been done. If it fails, [`Self::status`] says why.
     pub async fn event_ids(&self) -> EventIds {
-        let load = || async { Mutex::new(self.query(Recent::load).await.unwrap_or_default()) };
-        self.0.event_ids.get_or_init(load).await;
+        if !lock(&self.0.event_ids).is_loaded {
+            let mut stored = match self.query(Recent::load).await {
+                Err(_) if self.has_no_file().await => Recent { is_loaded: true, ..Recent::default() },
+                Err(_) => return EventIds(self.clone()),
+                Ok(stored) => stored,
+            };
+            let mut recent = lock(&self.0.event_ids);
+            if !recent.is_loaded {
+                recent.order.iter().for_each(|key| stored.insert(*key, recent.runs[key]));
+                *recent = stored;
+            }
+        }
         EventIds(self.clone())
+    }
+
+    /// Gives `id` to `run_id`. That reaches the disk with the next commit, and no later than the run's trace.
+    pub fn claim_event_id(&self, id: &str, run_id: Uuid, done: Option<Completion>) {
+        let key = key(id);
+        lock(&self.0.event_ids).insert(key, run_id);
+        self.0.queue.push(Change::EventId(key, run_id), done);
+    }
+
+    async fn has_no_file(&self) -> bool {
+        let path = self.0.path.clone();
+        let is_absent = move || match path.metadata() {
+            Ok(file) => Ok(file.len() == 0),
+            Err(error) => Ok(matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)),
+        };
+        off_thread(is_absent).await.unwrap_or(false)
     }
 }
 
 impl EventIds {
-    /// The run that `id` started, if it has been seen.
-    pub fn first_run(&self, id: &str) -> Option<Uuid> {
-        self.recent().runs.get(&key(id)).copied()
-    }
-
-    /// Gives `id` to `run_id`, or fails with the run that has it already.
-    ///
-    /// The claim reaches the disk with the next commit, and no later than the run's trace.
-    pub fn claim(&self, id: &str, run_id: Uuid) -> Result<(), Uuid> {
-        let (key, mut recent) = (key(id), self.recent());
-        if let Some(first) = recent.runs.get(&key) {
-            return Err(*first);
-        }
-        recent.insert(key, run_id);
-        self.0.0.queue.push(Change::EventId(key, run_id), None);
-        Ok(())
+    /// The run that `id` started, if it has been seen. Without the stored ids this fails, or a repeat would pass for new.
+    pub fn first_run(&self, id: &str) -> Result<Option<Uuid>, StoreError> {
+        let recent = self.recent();
+        let unknown =
+            || fault(self.0.path(), "the ids of earlier events cannot be read; `skillrt status` says why");
+        recent.is_loaded.then(|| recent.runs.get(&key(id)).copied()).ok_or_else(unknown)
     }
 
     fn recent(&self) -> MutexGuard<'_, Recent> {
-        lock(self.0.0.event_ids.get().expect("the ids are loaded before `EventIds` is made"))
+        lock(&self.0.0.event_ids)
     }
 }
 

@@ -105,11 +105,15 @@ impl TraceStore {
     pub async fn health(&self, filter: HealthFilter) -> Result<Health, StoreError> {
         self.open().await?;
         // This may read a great many rows, so it takes a connection of its own and leaves the writer free.
-        let path = self.0.path.clone();
-        off_thread(move || {
-            connect(&path).and_then(|db| measure(&db, &filter)).map_err(|error| fault(&path, error))
-        })
-        .await
+        let (path, copy) = (self.0.path.clone(), filter.clone());
+        let measured = off_thread(move || {
+            connect(&path).and_then(|db| measure(&db, &copy)).map_err(|error| fault(&path, error))
+        });
+        match measured.await {
+            // The writer knows what to do about damage.
+            Err(_) => self.query(move |db| measure(db, &filter)).await,
+            health => health,
+        }
     }
 }
 

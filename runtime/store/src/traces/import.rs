@@ -1,14 +1,15 @@
 //! Takes in the traces that the reference runtime left as `SKILL/ID.json`, when the database is first made.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rusqlite::Connection;
 use skillrt_contracts::trace::TraceRecord;
 
-use super::database::{Change, Inserter};
+use super::change::{Change, Inserter};
 use super::packing::PackedRun;
 use super::prune;
+use crate::file::entries;
 
 /// Imports every trace under `folder`, oldest first, and leaves the files as they are.
 ///
@@ -42,10 +43,6 @@ pub(super) fn json_traces(db: &Connection, folder: &Path) -> rusqlite::Result<Op
     }))
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-fn read(file: &Path) -> Option<TraceRecord> {
+pub(super) fn read(file: &Path) -> Option<TraceRecord> {
     serde_json::from_slice(&fs::read(file).ok()?).ok()
 }

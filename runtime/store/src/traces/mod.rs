@@ -1,22 +1,30 @@
 //! The trace database: runs, refused triggers, and the small books that must outlive a restart.
 //!
-//! One thread owns the file. Whatever is recorded goes through a bounded queue and never waits for the disk; what
-//! does not fit, or cannot be written, is dropped and counted. Every query sees all that was recorded before it.
+//! One thread owns the file. Whatever is recorded goes through a bounded queue and never waits for the disk. What
+//! cannot be written stays there and is tried again; what does not fit is dropped and counted, the least first.
+//! Every query sees all that was recorded before it, unless that is waiting.
 
+mod backlog;
+mod change;
+mod damage;
 mod database;
 mod event_ids;
+mod handover;
 mod health;
 mod import;
 mod packing;
+mod pages;
 mod prune;
 mod queries;
 mod queue;
+mod salvage;
 mod shapes;
 #[cfg(test)]
 mod tests;
 mod writer;
 
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -25,7 +33,7 @@ use serde::{Deserialize, Serialize};
 use skillrt_contracts::run::Trigger;
 use skillrt_contracts::store::StoreError;
 use skillrt_contracts::trace::TraceRecord;
-use tokio::sync::{OnceCell, oneshot};
+use tokio::sync::oneshot;
 use uuid::Uuid;
 
 pub use event_ids::EventIds;
@@ -34,10 +42,11 @@ pub use queries::{BlockedShell, FiresFilter, Report, Selection};
 pub use shapes::{ObservedShape, Shape};
 
 use crate::file::fault;
-use crate::unix_ms;
-use database::{Change, Database};
+use crate::{off_thread, unix_ms};
+use change::Change;
+use database::Database;
 use packing::PackedRun;
-use queue::Queue;
+use queue::{Queue, Urgency};
 
 const FILE_NAME: &str = "traces.db";
 
@@ -68,12 +77,14 @@ impl Default for Retention {
 pub enum Fate {
     /// It is on the disk.
     Stored,
+    /// It could not be written yet, and waits. One of the other two follows, unless the process ends.
+    Delayed,
     /// It was lost, and is counted in [`StorageStatus::dropped`].
     Dropped,
 }
 
-/// Hears a record's fate, exactly once. It runs on the writer's thread or the caller's, and must not block.
-pub type Completion = Box<dyn FnOnce(Fate) + Send>;
+/// Hears a record's fate, and of a delay before it. It runs on the writer's thread or the caller's, and must not block.
+pub type Completion = Box<dyn FnMut(Fate) + Send>;
 
 /// What is committed together with a trace, and who hears of it.
 #[derive(Default)]
@@ -84,6 +95,19 @@ pub struct Followup {
     pub report: Option<String>,
     /// Commits are up to 50 ms apart. To wait for one, call [`TraceStore::flush`], which brings it forward.
     pub done: Option<Completion>,
+}
+
+impl Followup {
+    /// Has `done` hear the record's fate too, after whoever hears it already.
+    pub fn also_tell(&mut self, mut done: Completion) {
+        self.done = Some(match self.done.take() {
+            None => done,
+            Some(mut first) => Box::new(move |fate| {
+                first(fate);
+                done(fate);
+            }),
+        });
+    }
 }
 
 /// A trigger that fired and started no run.
@@ -110,6 +134,10 @@ pub struct StorageStatus {
     pub dropped: u64,
     /// How many are waiting to be written.
     pub queued: usize,
+    /// Whether the last commit failed, so that they wait for more than their turn.
+    pub is_delayed: bool,
+    /// Whether the file is damaged and not yet repaired, so that queries see only what can be read.
+    pub is_damaged: bool,
 }
 
 /// The trace database of one home. Clones share one writer, and other processes may have the file open too.
@@ -119,7 +147,7 @@ pub struct TraceStore(Arc<Shared>);
 struct Shared {
     path: PathBuf,
     queue: Arc<Queue>,
-    event_ids: OnceCell<Mutex<event_ids::Recent>>,
+    event_ids: Mutex<event_ids::Recent>,
     shapes: Mutex<shapes::Known>,
 }
 
@@ -134,7 +162,7 @@ impl TraceStore {
     pub fn new(folder: impl Into<PathBuf>, retention: Retention) -> Self {
         let path = folder.into().join(FILE_NAME);
         let queue = Arc::new(Queue::new(path.clone(), retention));
-        Self(Arc::new(Shared { path, queue, event_ids: OnceCell::new(), shapes: Mutex::default() }))
+        Self(Arc::new(Shared { path, queue, event_ids: Mutex::default(), shapes: Mutex::default() }))
     }
 
     /// Stores a run, without waiting. A second record with the same id changes nothing, and counts as stored.
@@ -163,44 +191,82 @@ impl TraceStore {
         self.0.queue.status()
     }
 
-    /// Opens the file now, so that damage is found at the start and shows in [`Self::status`].
+    /// The database's file.
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// What the files show to be wrong, without opening the database: damage, and runs that a command has left.
+    pub fn faults_on_disk(&self) -> Vec<String> {
+        let (path, left) = (self.path(), handover::files(self.path()).len());
+        let left = (left > 0).then(|| fault(path, format_args!("runs waiting to be stored: {left}")));
+        let damage = damage::is_marked(path).then(|| damage::unrepaired(path));
+        damage.into_iter().chain(left).map(|fault| fault.to_string()).collect()
+    }
+
+    /// Says that this process holds the home's lock. Only such a store replaces a damaged file.
+    pub async fn become_owner(&self) {
+        // With the writer gone there is no file to look after, and `status` says so.
+        let _ = self.on_writer(Urgency::Usual, Database::become_owner).await;
+    }
+
+    /// Opens the file now, so that a fault shows in [`Self::status`], and damage that another has found is repaired.
     pub async fn open(&self) -> Result<(), StoreError> {
         self.query(|_| Ok(())).await
     }
 
-    /// Returns once everything recorded so far has been stored or dropped. A stalled disk stalls this too.
+    /// As [`Self::open`], and reads the whole file for damage. Records are stored meanwhile.
+    pub async fn verify(&self) -> Result<(), StoreError> {
+        self.open().await?;
+        let path = self.0.path.clone();
+        let inode = |path: &Path| path.metadata().ok().map(|file| file.ino());
+        let damaged = off_thread(move || Ok(inode(&path).filter(|_| damage::is_found(&path)))).await?;
+        let path = self.0.path.clone();
+        // A query may have had it replaced since.
+        let note =
+            move |db: &mut Database| (damaged.is_some() && damaged == inode(&path)).then(|| db.note_damage());
+        self.on_writer(Urgency::Usual, note).await?;
+        self.open().await
+    }
+
+    /// Returns once everything recorded so far has been committed, or has failed to be. A stalled disk stalls this too.
     pub async fn flush(&self) {
-        self.if_started(|_| ()).await;
+        self.if_started(Urgency::Flush, |_| ()).await;
     }
 
-    /// Flushes, and closes the file so that it is whole without its log. Further use opens it again.
+    /// Flushes, drops what still cannot be stored, and closes the file so that it is whole without its log.
+    /// Further use opens it again.
     pub async fn close(&self) {
-        self.if_started(Database::close).await;
+        self.if_started(Urgency::Last, Database::close).await;
     }
 
-    async fn if_started(&self, work: fn(&mut Database)) {
+    async fn if_started(&self, urgency: Urgency, work: fn(&mut Database)) {
         if self.0.queue.has_started() {
             // With the writer gone or swamped there is nothing to wait for, and `status` says so.
-            let _ = self.on_writer(work).await;
+            let _ = self.on_writer(urgency, work).await;
         }
     }
 
     async fn query<T: Send + 'static>(
         &self,
-        query: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
+        query: impl FnMut(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.on_writer(|database| database.with(query)).await?
+        self.on_writer(Urgency::Usual, |database| database.with(query)).await?
     }
 
     async fn on_writer<T: Send + 'static>(
         &self,
+        urgency: Urgency,
         work: impl FnOnce(&mut Database) -> T + Send + 'static,
     ) -> Result<T, StoreError> {
         let (answer, answered) = oneshot::channel();
-        self.0.queue.request(Box::new(move |database| {
-            let outcome = (!answer.is_closed()).then(|| work(database));
-            Box::new(move || drop(outcome.map(|outcome| answer.send(outcome))))
-        }));
+        self.0.queue.request(
+            urgency,
+            Box::new(move |database| {
+                let outcome = (!answer.is_closed()).then(|| work(database));
+                Box::new(move || drop(outcome.map(|outcome| answer.send(outcome))))
+            }),
+        );
         answered.await.map_err(|_| fault(&self.0.path, "too many requests are waiting for the disk"))
     }
 }

@@ -71,6 +71,11 @@ impl PackedRun {
         Self { id, skill, fired_at_ms, flags, is_routine, outline, timings, record }
     }
 
+    pub(super) fn unpack(&self) -> serde_json::Result<TraceRecord> {
+        let outline: Vec<TraceOp> = serde_json::from_str(&self.outline)?;
+        Ok(with_ops(serde_json::from_str(&self.record)?, &outline, &self.timings))
+    }
+
     pub(super) fn is_open(&self) -> bool {
         self.flags & UNCERTAIN != 0
     }
@@ -105,15 +110,17 @@ pub(super) fn timings(mut bytes: &[u8]) -> impl Iterator<Item = Timing> {
 }
 
 pub(super) fn unpack(row: &Row<'_>) -> rusqlite::Result<TraceRecord> {
-    let mut trace: TraceRecord = from_json(row, 0)?;
-    let outline: Vec<TraceOp> = from_json(row, 1)?;
+    Ok(with_ops(from_json(row, 0)?, &from_json::<Vec<TraceOp>>(row, 1)?, row.get_ref(2)?.as_blob()?))
+}
+
+fn with_ops(mut trace: TraceRecord, outline: &[TraceOp], packed_timings: &[u8]) -> TraceRecord {
     let restore = |timing: Timing| {
         let (started_at_ms, Timing { op, duration_ms, errored, .. }) =
             (timing.started_at_ms(trace.fired_at_ms), timing);
         outline.get(op).map(|op| TraceOp { started_at_ms, duration_ms, errored, ..op.clone() })
     };
-    trace.ops = timings(row.get_ref(2)?.as_blob()?).filter_map(restore).collect();
-    Ok(trace)
+    trace.ops = timings(packed_timings).filter_map(restore).collect();
+    trace
 }
 
 /// Cuts what a skill can make as large as it likes. Stops and uncertain effects are never cut.

@@ -11,7 +11,7 @@ use rusqlite::{Connection, OptionalExtension};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::Retention;
-use super::database::count_uses;
+use super::change::count_uses;
 use crate::sqlite::integer;
 
 pub(super) const OVER_THE_CAP: &str = "it is over its size limit, and holds only runs that must be kept; \
@@ -47,11 +47,13 @@ pub(super) struct Pruner {
     next_age_check_ms: i64,
     /// No clean run lies before this one, which saves passing the same failed runs again and again.
     clean_from: i64,
+    /// How many unsent reports have gone, since this was last taken.
+    pub(super) pruned_reports: u64,
 }
 
 impl Pruner {
     pub(super) fn new(retention: Retention) -> Self {
-        Self { retention, next_age_check_ms: 0, clean_from: 0 }
+        Self { retention, next_age_check_ms: 0, clean_from: 0, pruned_reports: 0 }
     }
 
     /// Forgets what it knew of the file.
@@ -97,7 +99,7 @@ impl Pruner {
             db.prepare_cached(clean)?.query_row([1, self.clean_from], |row| row.get(0)).optional()?;
         let made_room = match first_clean {
             Some(first) => remove_runs(db, clean, [CHUNK, first])?,
-            None => remove_oldest(db, "refusals")? || remove_runs(db, closed, [CHUNK])?,
+            None => remove_oldest(db, "refusals")? > 0 || remove_runs(db, closed, [CHUNK])?,
         };
         // Once the newest rows have gone, their numbers are used again.
         let next = db
@@ -108,10 +110,11 @@ impl Pruner {
             return Ok(true);
         }
         let lost_reports = remove_oldest(db, "outbox")?;
-        if lost_reports {
+        self.pruned_reports += lost_reports;
+        if lost_reports > 0 {
             tracing::warn!("the trace database is full, so the oldest unsent fleet reports are dropped");
         }
-        Ok(lost_reports)
+        Ok(lost_reports > 0)
     }
 }
 
@@ -132,7 +135,7 @@ fn remove_runs(db: &Connection, chosen: &str, values: impl rusqlite::Params) -> 
     Ok(!removed.is_empty())
 }
 
-fn remove_oldest(db: &Connection, table: &str) -> rusqlite::Result<bool> {
+fn remove_oldest(db: &Connection, table: &str) -> rusqlite::Result<u64> {
     let sql = format!("DELETE FROM {table} WHERE seq IN (SELECT seq FROM {table} ORDER BY seq LIMIT ?)");
-    Ok(db.execute(&sql, [CHUNK])? > 0)
+    Ok(db.execute(&sql, [CHUNK])? as u64)
 }

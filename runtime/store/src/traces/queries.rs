@@ -74,7 +74,7 @@ impl TraceStore {
     pub async fn get(&self, id: &str) -> Result<Option<TraceRecord>, StoreError> {
         let id = id.to_owned();
         self.query(move |db| {
-            db.query_row(&format!("{SELECT_RUNS} WHERE runs.id = ?"), [id], unpack).optional()
+            db.query_row(&format!("{SELECT_RUNS} WHERE runs.id = ?"), [&id], unpack).optional()
         })
         .await
     }
@@ -100,7 +100,7 @@ impl TraceStore {
     pub async fn refusals(&self, skill: Option<&str>, limit: u32) -> Result<Vec<RefusedTrigger>, StoreError> {
         let sql = "SELECT record FROM refusals WHERE ?1 IS NULL OR skill = ?1 ORDER BY seq DESC LIMIT ?2";
         let skill = skill.map(str::to_owned);
-        self.query(move |db| db.prepare(sql)?.query_map((skill, limit), |row| from_json(row, 0))?.collect())
+        self.query(move |db| db.prepare(sql)?.query_map((&skill, limit), |row| from_json(row, 0))?.collect())
             .await
     }
 
@@ -127,7 +127,7 @@ impl TraceStore {
         let sql = "UPDATE runs SET open = 0, record = json_set(record, '$.reconciled', json(?)) WHERE id = ? AND open";
         let closing = to_json(&Reconciliation { at_ms: unix_ms(SystemTime::now()), note: note.to_owned() });
         let id = id.to_owned();
-        self.query(move |db| Ok(db.execute(sql, [closing, id])? > 0)).await
+        self.query(move |db| Ok(db.execute(sql, [&closing, &id])? > 0)).await
     }
 
     /// The runs that the supervisor has yet to hear of, oldest first. Until it has, they are not pruned.
@@ -138,7 +138,7 @@ impl TraceStore {
     /// Takes a run off that list, and returns once this is on the disk. Of all callers, only the first gets `true`.
     pub async fn mark_alerted(&self, id: &str) -> Result<bool, StoreError> {
         let id = id.to_owned();
-        self.query(move |db| Ok(db.execute("UPDATE runs SET alert = 0 WHERE id = ? AND alert", [id])? > 0))
+        self.query(move |db| Ok(db.execute("UPDATE runs SET alert = 0 WHERE id = ? AND alert", [&id])? > 0))
             .await
     }
 

@@ -1,53 +1,77 @@
-//! The bounded queue in front of the writer, and the rule for when a batch is due.
+//! The queue in front of the writer, and the rule for when a commit is due.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::database::{Change, Database};
+use super::backlog::{Backlog, Pending};
+use super::change::Change;
+use super::database::Database;
 use super::{Completion, Fate, Retention, StorageStatus, writer};
 use crate::lock;
 
 /// Under a steady stream, commits are this far apart. After a quiet spell, the first record is committed at once.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(50);
+/// The pause after a commit that failed.
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 /// A batch is due early when it is this large...
 const BATCH_BYTES: usize = 256 << 10;
 /// ...or when this many completions wait, for each may hold a slot of the effect journal.
 const BATCH_COMPLETIONS: usize = 32;
-const CAPACITY_BYTES: usize = 4 << 20;
-/// Routine records stop here, which leaves the rest to those that tell of a failure.
-const ROUTINE_CAPACITY_BYTES: usize = 3 << 20;
 const MAX_REQUESTS: usize = 1024;
 const MAX_NOTICES: usize = 16;
 /// A write that takes longer than this shows as a fault.
 const STALL: Duration = Duration::from_secs(2);
 
-/// Work for the writer's thread, done after every change that was queued before it. It returns the step that
-/// delivers its answer.
+/// Work for the writer's thread, done after every change that was queued before it, unless those cannot be stored.
+/// It returns the step that delivers its answer.
 pub(super) type Request = Box<dyn FnOnce(&mut Database) -> Box<dyn FnOnce()> + Send>;
 
-#[derive(Default)]
 pub(super) struct Batch {
-    pub(super) changes: Vec<Change>,
-    pub(super) completions: Vec<Completion>,
+    pub(super) changes: Vec<Pending>,
     pub(super) requests: Vec<Request>,
-    bytes: usize,
+    /// Changes that cannot be stored now get no further attempt.
+    pub(super) is_last: bool,
 }
 
-impl Batch {
-    fn cannot_wait(&self) -> bool {
-        !self.requests.is_empty() || self.bytes >= BATCH_BYTES || self.completions.len() >= BATCH_COMPLETIONS
-    }
+/// What the next batch is asked to do beyond the usual.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Urgency {
+    #[default]
+    Usual,
+    /// Commit, even during the pause after a failure.
+    Flush,
+    /// The same, and give up on what that does not store.
+    Last,
 }
 
 #[derive(Default)]
 struct State {
-    waiting: Batch,
+    backlog: Backlog,
+    requests: Vec<Request>,
+    urgency: Urgency,
     started: bool,
     closed: bool,
+    last_commit: Option<Instant>,
     /// When the writer took the batch that it is working on, and the number of changes in it.
     in_hand: Option<(Instant, usize)>,
     status: StorageStatus,
+}
+
+impl State {
+    fn is_empty(&self) -> bool {
+        self.backlog.len() == 0 && self.requests.is_empty()
+    }
+
+    fn cannot_wait(&self) -> bool {
+        let is_large = self.backlog.bytes >= BATCH_BYTES || self.backlog.completions >= BATCH_COMPLETIONS;
+        self.closed || !self.requests.is_empty() || (is_large && !self.status.is_delayed)
+    }
+
+    fn until_next_commit(&self) -> Duration {
+        let interval = if self.status.is_delayed { RETRY_INTERVAL } else { COMMIT_INTERVAL };
+        self.last_commit.map_or(Duration::ZERO, |last| interval.saturating_sub(last.elapsed()))
+    }
 }
 
 pub(super) struct Queue {
@@ -62,30 +86,30 @@ impl Queue {
         Self { path, retention, state: Mutex::default(), changed: Condvar::new() }
     }
 
-    /// Never blocks. When the queue is full, the new change is the one that is dropped.
+    /// Never blocks. When the queue is full, whatever matters least is dropped.
     pub(super) fn push(self: &Arc<Self>, change: Change, done: Option<Completion>) {
-        let capacity = if change.is_routine() { ROUTINE_CAPACITY_BYTES } else { CAPACITY_BYTES };
         let mut state = lock(&self.state);
-        if state.waiting.bytes >= capacity || !self.start(&mut state) {
-            state.status.dropped += 1;
-            drop(state);
-            return done.map_or((), |done| done(Fate::Dropped));
-        }
-        let batch = &mut state.waiting;
-        batch.bytes += change.bytes();
-        batch.changes.push(change);
-        batch.completions.extend(done);
-        if batch.changes.len() == 1 || batch.cannot_wait() {
-            drop(state);
+        self.start(&mut state);
+        let dropped = state.backlog.push(change, done);
+        let must_wake = state.backlog.len() == 1 || state.cannot_wait();
+        Self::count_as_lost(state, dropped);
+        if must_wake {
             self.changed.notify_one();
         }
     }
 
+    fn count_as_lost(mut state: MutexGuard<'_, State>, dropped: Vec<Pending>) {
+        state.status.dropped += dropped.len() as u64;
+        drop(state);
+        dropped.into_iter().for_each(|mut pending| pending.tell(Fate::Dropped));
+    }
+
     /// Drops the request if too many are waiting.
-    pub(super) fn request(self: &Arc<Self>, request: Request) {
+    pub(super) fn request(self: &Arc<Self>, urgency: Urgency, request: Request) {
         let mut state = lock(&self.state);
-        if state.waiting.requests.len() < MAX_REQUESTS && self.start(&mut state) {
-            state.waiting.requests.push(request);
+        if state.requests.len() < MAX_REQUESTS && self.start(&mut state) {
+            state.requests.push(request);
+            state.urgency = state.urgency.max(urgency);
             self.changed.notify_one();
         }
     }
@@ -109,47 +133,57 @@ impl Queue {
         lock(&self.state).started
     }
 
-    /// Lets the writer end once it has emptied the queue.
+    /// Lets the writer end after one more commit.
     pub(super) fn close(&self) {
         lock(&self.state).closed = true;
         self.changed.notify_one();
     }
 
     /// Sleeps until a batch is due, with no timer while the queue is empty. `None` ends the writer.
-    pub(super) fn next_batch(&self, last_commit: Option<Instant>) -> Option<Batch> {
-        let is_empty = |state: &State| state.waiting.changes.is_empty() && state.waiting.requests.is_empty();
+    pub(super) fn next_batch(&self) -> Option<Batch> {
         let mut state = lock(&self.state);
         state.in_hand = None;
-        let state = self.changed.wait_while(state, |state| is_empty(state) && !state.closed);
-        let mut state = self.linger(state.unwrap_or_else(PoisonError::into_inner), last_commit);
-        if is_empty(&state) {
+        let state = self.changed.wait_while(state, |state| state.is_empty() && !state.closed);
+        let state = state.unwrap_or_else(PoisonError::into_inner);
+        let rest = state.until_next_commit();
+        let rested = self.changed.wait_timeout_while(state, rest, |state| !state.cannot_wait());
+        let (mut state, _) = rested.unwrap_or_else(PoisonError::into_inner);
+        if state.is_empty() {
             return None;
         }
-        state.in_hand = Some((Instant::now(), state.waiting.changes.len()));
-        Some(std::mem::take(&mut state.waiting))
+        let urgency = if state.closed { Urgency::Last } else { std::mem::take(&mut state.urgency) };
+        // A query does not hasten a retry, or each would wait for a lock that it does not need.
+        let is_due =
+            !state.status.is_delayed || urgency > Urgency::Usual || state.until_next_commit().is_zero();
+        let changes = if is_due { state.backlog.take() } else { Vec::new() };
+        state.in_hand = Some((Instant::now(), changes.len()));
+        Some(Batch {
+            changes,
+            requests: std::mem::take(&mut state.requests),
+            is_last: urgency == Urgency::Last,
+        })
     }
 
-    fn linger<'a>(
-        &self,
-        state: MutexGuard<'a, State>,
-        last_commit: Option<Instant>,
-    ) -> MutexGuard<'a, State> {
-        let rest = last_commit.map_or(Duration::ZERO, |last| COMMIT_INTERVAL.saturating_sub(last.elapsed()));
-        let may_wait = |state: &mut State| !state.closed && !state.waiting.cannot_wait();
-        self.changed.wait_timeout_while(state, rest, may_wait).unwrap_or_else(PoisonError::into_inner).0
+    /// Ends a commit. The changes that are to `wait` go back into the queue, and the `lost` are counted.
+    pub(super) fn committed(&self, wait: Vec<Pending>, mut lost: Vec<Pending>) {
+        let mut state = lock(&self.state);
+        state.last_commit = Some(Instant::now());
+        state.in_hand = Some((Instant::now(), 0));
+        state.status.is_delayed = !wait.is_empty();
+        lost.extend(state.backlog.put_back(wait));
+        Self::count_as_lost(state, lost);
     }
 
     /// Takes in what the writer has to tell, and logs whatever is new.
-    pub(super) fn report(&self, fault: Option<String>, notices: Vec<String>, dropped: usize) {
+    pub(super) fn report(&self, database: &mut Database) {
+        let (fault, notices) = (database.fault(), database.take_notices());
         let mut state = lock(&self.state);
         let is_news = state.status.fault != fault;
         let room = MAX_NOTICES.saturating_sub(state.status.notices.len());
         state.status.notices.extend(notices.iter().take(room).cloned());
         state.status.fault.clone_from(&fault);
-        state.status.dropped += dropped as u64;
-        if let Some((_, changes)) = &mut state.in_hand {
-            *changes = 0;
-        }
+        state.status.is_damaged = database.is_damaged();
+        state.status.dropped += database.take_pruned_reports();
         drop(state);
         for problem in notices.iter().chain(fault.iter().filter(|_| is_news)) {
             tracing::warn!("{problem}");
@@ -158,13 +192,16 @@ impl Queue {
 
     pub(super) fn status(&self) -> StorageStatus {
         let state = lock(&self.state);
-        let mut status = StorageStatus { queued: state.waiting.changes.len(), ..state.status.clone() };
+        let mut status = StorageStatus { queued: state.backlog.len(), ..state.status.clone() };
         if let Some((since, changes)) = state.in_hand {
             status.queued += changes;
-            if since.elapsed() > STALL {
+            if since.elapsed() > STALL && !status.is_delayed {
                 let (path, seconds) = (self.path.display(), since.elapsed().as_secs());
                 status.fault = Some(format!("{path}: the disk has not answered for {seconds} s"));
             }
+        }
+        if let Some(fault) = status.fault.as_mut().filter(|_| status.queued > 0) {
+            *fault = format!("{fault}. Records waiting to be stored: {}", status.queued);
         }
         status
     }

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use skillrt_contracts::store::StoreError;
 
 use super::TraceStore;
-use super::database::Change;
+use super::change::Change;
 use crate::sqlite::from_json;
 use crate::{lock, unix_ms};
 
@@ -73,7 +73,7 @@ impl TraceStore {
     pub async fn shape(&self, connector: &str, tool: &str) -> Result<Option<ObservedShape>, StoreError> {
         let sql = "SELECT record FROM shapes WHERE connector = ? AND tool = ?";
         let key = [connector.to_owned(), tool.to_owned()];
-        self.query(move |db| db.query_row(sql, key, |row| from_json(row, 0)).optional()).await
+        self.query(move |db| db.query_row(sql, key.each_ref(), |row| from_json(row, 0)).optional()).await
     }
 }
 

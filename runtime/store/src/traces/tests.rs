@@ -57,7 +57,7 @@ fn record_and_listen(store: &TraceStore, trace: TraceRecord) -> mpsc::Receiver<F
     let (tell, heard) = mpsc::channel();
     store.record(
         trace,
-        Followup { done: Some(Box::new(move |fate| tell.send(fate).unwrap())), ..Followup::default() },
+        Followup { done: Some(Box::new(move |fate| _ = tell.send(fate))), ..Followup::default() },
     );
     heard
 }
@@ -133,14 +133,14 @@ async fn s9_a_run_is_alerted_and_reported_once_however_often_it_is_recorded() {
 async fn s12_an_event_id_runs_once_across_a_restart() {
     let (folder, store) = new_store();
     let (first, ids) = (new_run_id(), store.event_ids().await);
-    assert_eq!(ids.claim("order-17", first), Ok(()));
-    assert_eq!(ids.claim("order-17", new_run_id()), Err(first));
+    store.claim_event_id("order-17", first, None);
+    assert_eq!(ids.first_run("order-17").unwrap(), Some(first));
 
     let store = restart(&folder, store).await;
     let ids = store.event_ids().await;
-    assert_eq!((ids.first_run("order-17"), ids.first_run("order-18")), (Some(first), None));
-    (0..event_ids::KEPT).for_each(|number| ids.claim(&number.to_string(), first).unwrap());
-    assert_eq!((ids.first_run("order-17"), ids.first_run("0")), (None, Some(first)));
+    assert_eq!((ids.first_run("order-17").unwrap(), ids.first_run("order-18").unwrap()), (Some(first), None));
+    (0..event_ids::KEPT).for_each(|number| store.claim_event_id(&number.to_string(), first, None));
+    assert_eq!((ids.first_run("order-17").unwrap(), ids.first_run("0").unwrap()), (None, Some(first)));
     assert_eq!(rows(&store, "event_ids").await, event_ids::KEPT as i64);
 }
 
@@ -226,18 +226,22 @@ async fn size_prunes_clean_runs_first_and_open_ones_never() {
 async fn s4_a_stalled_writer_blocks_nobody_and_failures_keep_their_room() {
     let (_folder, store) = new_store();
     let ((release, held), (stalled, is_stalled)) = (mpsc::channel::<()>(), mpsc::channel());
-    store.0.queue.request(Box::new(move |_| {
-        stalled.send(()).unwrap();
-        held.recv().unwrap_err();
-        Box::new(|| ())
-    }));
+    store.0.queue.request(
+        Urgency::Usual,
+        Box::new(move |_| {
+            stalled.send(()).unwrap();
+            held.recv().unwrap_err();
+            Box::new(|| ())
+        }),
+    );
     is_stalled.recv().unwrap();
     let bulky =
         |number: u64| TraceRecord { emissions: vec!["x".repeat(50_000)], ..clean(&number.to_string(), 1) };
     record_all(&store, (0..100).map(bulky));
 
-    assert_eq!(record_and_listen(&store, clean("late", 1)).try_recv(), Ok(Fate::Dropped));
-    let failure = record_and_listen(&store, uncertain("failure", 1));
+    assert_eq!(record_and_listen(&store, bulky(100)).try_recv(), Ok(Fate::Dropped));
+    let failure =
+        record_and_listen(&store, TraceRecord { emissions: bulky(0).emissions, ..uncertain("failure", 1) });
     let StorageStatus { dropped, queued, .. } = store.status();
     assert!(dropped > 1 && dropped + queued as u64 == 102);
     drop(release);
@@ -245,15 +249,75 @@ async fn s4_a_stalled_writer_blocks_nobody_and_failures_keep_their_room() {
 }
 
 #[tokio::test]
-async fn s4_a_full_disk_is_a_counted_fault_that_clears() {
+async fn s9_on_a_full_disk_a_record_waits_and_the_fault_clears_by_itself() {
     let (_folder, store) = new_store();
     store.query(|db| db.query_row("PRAGMA max_page_count = 1", [], |_| Ok(()))).await.unwrap();
-    let bulky = TraceRecord { emissions: vec!["x".repeat(50_000)], ..clean("lost", 1) };
+    let bulky = TraceRecord { emissions: vec!["x".repeat(50_000)], ..clean("late", 1) };
 
-    assert_eq!(record_and_listen(&store, bulky).recv(), Ok(Fate::Dropped));
-    assert!(store.status().fault.unwrap().contains("disk is full"));
-    assert_eq!(record_and_listen(&store, clean("next", 1)).recv(), Ok(Fate::Stored));
-    assert_eq!(store.status(), StorageStatus { dropped: 1, ..StorageStatus::default() });
+    let fates = record_and_listen(&store, bulky);
+    assert_eq!(fates.recv(), Ok(Fate::Delayed));
+    assert!(store.status().fault.unwrap().contains("disk is full. Records waiting to be stored: 1"));
+    store.query(|db| db.query_row("PRAGMA max_page_count = 9999", [], |_| Ok(()))).await.unwrap();
+    assert_eq!(fates.recv(), Ok(Fate::Stored));
+    assert_eq!(store.status(), StorageStatus::default());
+}
+
+#[tokio::test]
+async fn s9_a_command_that_ends_under_a_lock_leaves_its_run_to_the_next() {
+    let (folder, store) = new_store();
+    store.open().await.unwrap();
+    let other = Connection::open(store.path()).unwrap();
+    other.execute_batch("BEGIN IMMEDIATE").unwrap();
+    record_all(&store, [uncertain("a", 1)]);
+    let store = restart(&folder, store).await;
+    assert!(store.faults_on_disk()[0].contains("waiting to be stored: 1"));
+
+    drop(other);
+    assert_eq!(store.get("a").await.unwrap(), Some(uncertain("a", 1)));
+    assert!(store.faults_on_disk().is_empty());
+}
+
+#[tokio::test]
+async fn s9_whichever_page_is_damaged_a_reader_moves_nothing_and_the_owner_keeps_the_rest() {
+    let (folder, store) = new_store();
+    record_all(&store, (0..12).map(|number| clean(&number.to_string(), number)));
+    store.record(
+        uncertain("open", 20),
+        Followup { alert: true, report: Some("report".repeat(700)), done: None },
+    );
+    store.claim_event_id("order-17", new_run_id(), None);
+    store.close().await;
+    let whole = fs::read(folder.path().join(FILE_NAME)).unwrap();
+    let mut losses = [0; 3];
+
+    for page in 0..whole.len() / 2048 {
+        let ((folder, reader), mut file) = (new_store(), whole.clone());
+        file[page * 2048..][..2048].fill(0xff);
+        fs::write(reader.path(), &file).unwrap();
+        if !damage::is_found(reader.path()) {
+            continue;
+        }
+        reader.verify().await.unwrap();
+        let seen = ids(&reader, Selection::Open).await;
+        assert!(reader.status().is_damaged && reader.reconcile("open", "").await.is_err());
+        assert_eq!(fs::read(reader.path()).unwrap(), file);
+
+        let owner = restart(&folder, reader).await;
+        owner.become_owner().await;
+        assert_eq!(ids(&owner, Selection::Open).await, seen);
+        assert_eq!(owner.unalerted(9).await.unwrap().len(), seen.len());
+        let lost = [
+            seen.is_empty(),
+            owner.outbox(0, 9).await.unwrap().is_empty(),
+            owner.event_ids().await.first_run("order-17").unwrap().is_none(),
+        ];
+        let StorageStatus { notices, is_damaged, .. } = owner.status();
+        assert!(!is_damaged && !damage::is_found(owner.path()) && notices[0].contains("damaged-1"));
+        assert!(!lost.contains(&true) || notices[0].contains("rows may be lost"), "{notices:?}");
+        (0..3).for_each(|kind| losses[kind] += u32::from(lost[kind]));
+    }
+    // Only a page that holds a record takes it along. The report fills three.
+    assert_eq!(losses, [1, 3, 1]);
 }
 
 #[tokio::test]
@@ -268,6 +332,7 @@ async fn s9_a_damaged_file_is_kept_and_reported_and_recording_goes_on() {
         damage(&mut file);
         fs::write(folder.path().join(FILE_NAME), &file).unwrap();
 
+        store.become_owner().await;
         record_all(&store, [clean("new", 2)]);
         assert_eq!(ids(&store, Selection::All).await, ["new"]);
         assert!(store.status().notices[0].contains("traces.db.damaged-1"));
@@ -280,8 +345,10 @@ async fn a_file_from_a_newer_version_is_left_alone() {
     let (folder, store) = new_store();
     store.query(|db| db.pragma_update(None, "user_version", 99)).await.unwrap();
     let store = restart(&folder, store).await;
-    assert_eq!(record_and_listen(&store, clean("a", 1)).recv(), Ok(Fate::Dropped));
+    assert_eq!(record_and_listen(&store, clean("a", 1)).recv(), Ok(Fate::Delayed));
     assert!(store.status().fault.unwrap().contains("newer skillrt"));
+    assert!(store.event_ids().await.first_run("any").is_err(), "a repeat could not be told from a new event");
+    store.close().await;
 }
 
 #[tokio::test]
