@@ -21,11 +21,34 @@ fn a_broker_with_no_retain_or_no_qos_1_has_its_lack_named() {
         for protocol in ["5", "3.1.1"] {
             let url = format!("mqtt://127.0.0.1:{}", broker.guarded_port);
             let mut robot = Robot::new("r1", &url, json!({ "protocol": protocol }));
+            robot.home.run(&["doctor"]).exited(1).says(&[lack]);
             robot.start();
             let reason = robot.until_down();
             assert!(reason.contains(lack) && reason.contains("the will"), "{reason}");
         }
     }
+}
+
+#[test]
+fn a_connector_on_a_broker_with_no_qos_1_is_told_of_its_setting() {
+    let broker = Broker::guarded(|_| "allow_anonymous true\nmax_qos 0".to_owned());
+    for protocol in ["5", "3.1.1"] {
+        let home = Home::wired(&json!({ "arm": { "class": "MqttConnector", "config": {
+            "url": format!("mqtt://127.0.0.1:{}", broker.guarded_port), "protocol": protocol,
+            "onAbort": { "topic": "arm/cmd", "payload": "stop" },
+            "tools": { "go": { "topic": "arm/cmd", "payload": "go" } },
+        } } }));
+        home.run(&["doctor"]).exited(1).says(&["QoS", "`qos`"]);
+    }
+}
+
+#[test]
+fn doctor_gives_the_wills_delay_with_or_without_a_daemon() {
+    let broker = Broker::start();
+    let mut robot = Robot::on("r1", &broker, json!({ "pingMs": 30_000 }));
+    robot.home.run(&["doctor"]).says(&["45s"]);
+    robot.start_online(&broker);
+    robot.home.run(&["doctor"]).says(&["45s"]);
 }
 
 #[test]

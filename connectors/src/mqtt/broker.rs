@@ -166,18 +166,6 @@ pub enum Error {
     Refused(String),
 }
 
-impl Error {
-    /// Whether another attempt is useless.
-    pub fn is_refusal(&self) -> bool {
-        matches!(self, Self::Refused(_))
-    }
-
-    /// Whether the other version of MQTT is worth an attempt.
-    pub fn may_be_version(&self) -> bool {
-        matches!(self, Self::Version(_))
-    }
-}
-
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
@@ -214,16 +202,13 @@ impl Broker {
         &self.settings.url
     }
 
-    /// Makes one attempt to connect, and returns once the subscriptions stand. The error has the cause and the cure.
-    pub async fn connect(&self, hello: &Hello) -> Result<Session, String> {
-        self.connect_for(&Handle::current(), hello).await.map_err(|error| error.to_string())
-    }
-
-    /// The same, for a session that `reader` will serve. The handshake stays on the caller's thread.
-    pub async fn connect_for(&self, reader: &Handle, hello: &Hello) -> Result<Session, Error> {
+    /// Makes one attempt to connect, and returns once the subscriptions stand.
+    ///
+    /// The session is for a task of `reader`. The handshake stays on the caller's thread.
+    pub async fn connect(&self, reader: &Handle, hello: &Hello) -> Result<Session, Error> {
         let attempt = async {
             let (stream, socket) = self.dial(reader).await?;
-            Session::greet(stream, socket, &self.settings, hello).await
+            Session::greet(stream, socket, &self.settings, hello, reader).await
         };
         let silent =
             |_| Error::Failed(format!("no answer within {CONNECT_TIMEOUT:?}; check `url` and the network"));

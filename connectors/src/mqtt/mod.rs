@@ -16,7 +16,7 @@ mod tls;
 mod topic;
 mod transport;
 
-pub use broker::{Broker, BrokerSettings, BrokerUrl, Protocol};
+pub use broker::{Broker, BrokerSettings, BrokerUrl, Error, Protocol};
 pub(crate) use config::MqttConfig;
 pub use session::{Delivery, Event, Hello, Message, PublishId, Qos, Received, Session};
 pub use topic::{check_filter, check_topic, topic_matches};

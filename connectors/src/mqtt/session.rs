@@ -12,6 +12,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use serde::Deserialize;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::runtime::Handle;
 use tokio::time::{Instant, Sleep};
 use tokio_util::io::{poll_read_buf, poll_write_buf};
 
@@ -163,10 +164,15 @@ impl Session {
         socket: OwnedFd,
         settings: &BrokerSettings,
         hello: &Hello,
+        reader: &Handle,
     ) -> Result<Self, Error> {
         let codec = Codec::new(settings.protocol, hello.largest_payload);
         // The broker is told whole seconds, and hangs up on a client that pings less often than it said.
         let keep_alive = Duration::from_secs(hello.keep_alive.as_secs().clamp(1, u16::MAX.into()));
+        let ping_timer = {
+            let _inside = reader.enter();
+            Box::pin(tokio::time::sleep(keep_alive))
+        };
         let mut session = Self {
             stream,
             socket,
@@ -182,7 +188,7 @@ impl Session {
             in_flight: Vec::new(),
             pings: VecDeque::new(),
             keep_alive,
-            ping_timer: Box::pin(tokio::time::sleep(keep_alive)),
+            ping_timer,
             is_silent: false,
         };
         match session.next_packet().await {
@@ -248,11 +254,7 @@ impl Session {
     /// Writes `message` at once, or as soon as the socket takes it. It never waits, and an error refuses only it.
     ///
     /// If the broker would take no more at QoS 1, it goes at QoS 0 rather than late.
-    pub fn publish(&mut self, message: &Message) -> Result<PublishId, String> {
-        self.send(message).map_err(|error| error.to_string())
-    }
-
-    fn send(&mut self, message: &Message) -> Result<PublishId, Error> {
+    pub fn publish(&mut self, message: &Message) -> Result<PublishId, Error> {
         check_topic(&message.topic).map_err(Error::Refused)?;
         if message.retain && self.terms.forbids_retain {
             return Err(Error::Refused(format!("{NO_RETAIN}; {RETAIN_CURE}")));
@@ -286,7 +288,7 @@ impl Session {
     /// Waits for the next event, and meanwhile writes and pings. An error says why the connection is lost.
     ///
     /// Cancel safe. Call it again soon, or the broker will miss its pings.
-    pub async fn next(&mut self) -> Result<Event, String> {
+    pub async fn next(&mut self) -> Result<Event, Error> {
         tokio::task::consume_budget().await;
         if let Some(event) = self.early.pop_front() {
             return Ok(event);
@@ -298,8 +300,7 @@ impl Session {
                     "{error} at the first message; check its ACL, and that it has retain and QoS 1: {QOS_CURE}"
                 )),
                 error => error,
-            });
-            let packet = packet.map_err(|error| error.to_string())?;
+            })?;
             if let Some(event) = self.event_of(packet) {
                 return Ok(event);
             }
@@ -441,7 +442,8 @@ mod tests {
             socket.write_all(says).await.unwrap();
             socket
         };
-        let (session, far_end) = tokio::join!(broker.connect(&hello), far_end);
+        let reader = Handle::current();
+        let (session, far_end) = tokio::join!(broker.connect(&reader, &hello), far_end);
         (session.unwrap(), far_end)
     }
 

@@ -80,7 +80,7 @@ impl Transport for Mqtt {
             subscriptions: config.filters().into_iter().map(|filter| (filter, Qos::AtMostOnce)).collect(),
             largest_payload: self.largest_payload,
         };
-        let session = self.broker.connect_for(reader, &hello).await;
+        let session = self.broker.connect(reader, &hello).await;
         let session = session.map_err(|error| LinkError::Unreachable(error.to_string()))?;
         if self.is_actuator {
             self.link.note(&format!(

@@ -58,6 +58,7 @@ pub(crate) struct Parts {
     pub fleet: Option<Arc<Fleet>>,
     pub runs: Handle,
     pub links: Handle,
+    pub real_time: Handle,
 }
 
 struct Inner {
@@ -152,6 +153,11 @@ impl Host {
     /// The runtime on which links are read, and which no skill keeps busy. Nothing on it may wait for the disk.
     pub fn links(&self) -> &Handle {
         &self.0.parts.links
+    }
+
+    /// The runtime whose thread is just below the safety thread's priority. Each wake-up there must be short.
+    pub(crate) fn real_time(&self) -> &Handle {
+        &self.0.parts.real_time
     }
 
     /// Starts a task on the runtime that carries out runs.

@@ -287,6 +287,7 @@ fn assemble(
         fleet,
         runs,
         links,
+        real_time: context.real_time,
     };
     Ok((Host::new(parts), recovery.unwrap_or_default()))
 }

@@ -243,11 +243,14 @@ fn fallbacks(name: &str, motion: &Motion) -> [Finding; 2] {
 pub(super) async fn fleet(host: &Host) -> Option<Finding> {
     let reached = match host.fleet().map(|fleet| fleet.status()) {
         Some(FleetStatus { link: LinkState::Down(cause), .. }) => Err(cause),
-        Some(FleetStatus { link: LinkState::Up, url, .. }) => Ok(url),
-        _ => Fleet::probe(host.settings()).await?.map(|url| url.to_string()),
+        Some(FleetStatus { will_delay_ms: Some(ms), url, .. }) => Ok((url, Duration::from_millis(ms.into()))),
+        _ => Fleet::probe(host.settings()).await?,
     };
     Some(match reached {
-        Ok(url) => Finding::ok("fleet", format!("{url} lets this home in")),
+        Ok((url, will_delay)) => Finding::ok(
+            "fleet",
+            format!("{url} lets this home in, and calls a silent robot lost after {will_delay:?}"),
+        ),
         Err(cause) => {
             Finding::of_error("fleet", cause, "check `fleet` in the settings, and the broker's log")
         }

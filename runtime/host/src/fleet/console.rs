@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
-use skillrt_connectors::mqtt::{Delivery, Event, Hello, Message, Protocol, Qos, Received, Session};
+use skillrt_connectors::mqtt::{Delivery, Error, Event, Hello, Message, Protocol, Qos, Received, Session};
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -61,7 +61,11 @@ impl Console {
     /// Connects and subscribes. The paths of certificates may be relative to `home`.
     pub async fn connect(settings: &FleetSettings, home: &Path) -> Result<Self, String> {
         let hello = Hello { subscriptions: feeds(settings).collect(), ..hello(settings) };
-        let session = settings.broker(home)?.connect(&hello).await.map_err(|error| error.to_string())?;
+        let session = settings
+            .broker(home)?
+            .connect(&Handle::current(), &hello)
+            .await
+            .map_err(|error| error.to_string())?;
         Ok(Self { settings: settings.clone(), home: home.to_owned(), session, unacknowledged: 0 })
     }
 
@@ -73,16 +77,16 @@ impl Console {
     ) -> Result<Self, String> {
         let (mut tried, mut first_error) = (settings.clone(), None);
         loop {
-            let error = match tried.broker(home)?.connect_for(&Handle::current(), &hello(&tried)).await {
+            let error = match tried.broker(home)?.connect(&Handle::current(), &hello(&tried)).await {
                 Ok(mut session) => {
                     feeds(&tried).for_each(|(filter, qos)| session.try_subscribe(filter, qos));
                     return Ok(Self { settings: tried, home: home.to_owned(), session, unacknowledged: 0 });
                 }
-                Err(error) if error.is_refusal() => return Err(error.to_string()),
+                Err(Error::Refused(why)) => return Err(why),
                 Err(error) => error,
             };
             tried.protocol = match settings.protocol {
-                protocol if !error.may_be_version() || protocol != tried.protocol => protocol,
+                protocol if !matches!(error, Error::Version(_)) || protocol != tried.protocol => protocol,
                 Protocol::V5 => Protocol::V311,
                 Protocol::V311 => Protocol::V5,
             };

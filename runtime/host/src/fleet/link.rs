@@ -40,7 +40,7 @@ pub(super) async fn keep_open(host: Host, fleet: Arc<Fleet>, estops: mpsc::Sende
         status: None,
         receipt: None,
     };
-    let connect = || fleet.broker.connect_for(host.links(), &hello);
+    let connect = || fleet.broker.connect(host.real_time(), &hello);
     while let Some(connected) = fleet.closing.run_until_cancelled(connect()).await {
         let since = Instant::now();
         let reason = match connected {
@@ -170,7 +170,7 @@ impl Link<'_> {
             }
         }
         drop(outgoing);
-        task.await.map_err(|error| error.to_string())?
+        task.await.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
     }
 
     fn open(&mut self, mut session: Session) -> Socket {
@@ -188,7 +188,13 @@ impl Link<'_> {
         (self.status, self.receipt) = (None, None);
         fleet.status_changed();
         let pulse = Pulse::new(host.settings().limits.start_delay, Instant::now());
-        Socket::spawn(host.links(), session, orders, pulse, estop_handler(host.clone(), self.estops.clone()))
+        Socket::spawn(
+            host.real_time(),
+            session,
+            orders,
+            pulse,
+            estop_handler(host.clone(), self.estops.clone()),
+        )
     }
 
     /// Does what `onBrokerLoss` says, and returns the link's new state in words.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use skillrt_connectors::mqtt::{Delivery, Event, Message, Received, Session};
+use skillrt_connectors::mqtt::{Delivery, Error, Event, Message, Received, Session};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::JoinHandle;
@@ -47,7 +47,7 @@ pub(super) struct Socket {
     /// Dropping it ends the connection in good order, once all is sent.
     pub outgoing: mpsc::Sender<Publish>,
     /// Fails with the reason why the connection was lost.
-    pub task: JoinHandle<Result<(), String>>,
+    pub task: JoinHandle<Result<(), Error>>,
 }
 
 impl Socket {
@@ -157,7 +157,47 @@ impl Duty {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
+    use skillrt_connectors::mqtt::Hello;
+
     use super::*;
+    use crate::fleet::FleetSettings;
+
+    #[test]
+    fn s4_the_estop_is_heard_behind_a_flood_while_no_ordinary_thread_runs() {
+        const FLOOD: usize = 20_000;
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("mqtt://{}", listener.local_addr().unwrap()).try_into().unwrap();
+        let far_end = std::thread::spawn(move || {
+            let (mut far_end, _) = listener.accept().unwrap();
+            far_end.write_all(&[0x20, 3, 0, 0, 0]).unwrap();
+            far_end
+        });
+        let ordinary = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let real_time =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let (keep_alive, subscriptions) = (Duration::from_secs(60), Vec::new());
+        let hello =
+            Hello { client_id: "r1".into(), will: None, keep_alive, subscriptions, largest_payload: 100 };
+        let broker = FleetSettings::at(&url).broker("".as_ref()).unwrap();
+        let session = ordinary.block_on(broker.connect(real_time.handle(), &hello)).unwrap();
+
+        let orders = [("e", Order::Event), ("c", Order::Cancel), ("s", Order::Estop)];
+        let orders = orders.map(|(topic, order)| (topic.to_owned(), order)).into();
+        let (pulse, (engaged, estops)) = (Pulse::new(keep_alive, Instant::now()), std::sync::mpsc::channel());
+        let mut socket =
+            Socket::spawn(real_time.handle(), session, orders, pulse, move |_| engaged.send(()).unwrap());
+        let publish = |topic| vec![0x30, 5, 0, 1, topic, 0, b'x'];
+        let mut far_end = far_end.join().unwrap();
+        far_end.write_all(&[publish(b'e').repeat(FLOOD), publish(b'c'), publish(b's')].concat()).unwrap();
+        estops.recv_timeout(keep_alive).unwrap();
+
+        let waiting: Vec<_> = std::iter::from_fn(|| socket.incoming.try_recv().ok()).collect();
+        let (cancel, events) = waiting.split_last().unwrap();
+        assert_eq!((cancel.order, events.len() + cancel.dropped), (Some(Order::Cancel), FLOOD));
+        assert!(events.len() <= QUEUE_BYTES / 1024);
+    }
 
     /// How long 1000 polls of `each` take, with `gap` between them, and how many rests are among them.
     fn polls(each: Duration, gap: Duration) -> (Duration, usize) {
