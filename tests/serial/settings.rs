@@ -12,6 +12,7 @@ fn assert_refused(home: &Home, device: &Device, phrases: &[&str]) {
 
 #[test]
 fn s10_a_bad_entry_stops_the_start() {
+    let check = |send| json!({ "send": send, "expect": "^YES", "error": "^NO" });
     let number = json!({ "type": "number", "maximun": 1 });
     for (pointer, key, value, place, cure) in [
         ("", "class", json!("SerialConector"), "gantry.class", "did you mean `SerialConnector`"),
@@ -35,6 +36,9 @@ fn s10_a_bad_entry_stops_the_start() {
         ("/config/onAbort", "expect", json!("(ok"), "gantry.config.onAbort.expect", "regular expression"),
         ("/config/tools", "stop", json!({ "send": "X\n" }), "gantry.config.tools.stop", "rename"),
         ("/config/tools/drive", "send", json!("GO {sped}\n"), "gantry.config.tools.drive.send", "{sped}"),
+        ("/config/tools/drive", "check", check("AT {sped}?\n"), "drive.check.send", "{sped}"),
+        ("/config/tools/position", "check", check("AT?\n"), "position.check", "`readOnly`"),
+        ("/config", "dialect", json!("marlin"), "gantry.config.dialect", "`grbl`"),
         ("/config/tools/drive/args", "speed", number, "drive.args.speed.maximun", "did you mean `maximum`"),
     ] {
         let device = Device::motor();

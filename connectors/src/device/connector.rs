@@ -42,6 +42,15 @@ pub(crate) trait Tools: Transport {
     fn before_command(&self) -> Option<Request<Self>> {
         None
     }
+
+    /// A read that must succeed for this call to succeed, and how long after the call's reply to send it.
+    fn after_call(
+        &self,
+        _tool: &str,
+        _args: &Args,
+    ) -> Result<Option<(Duration, Request<Self>)>, ConnectorError> {
+        Ok(None)
+    }
 }
 
 /// What a call of a tool comes to.
@@ -263,13 +272,18 @@ impl<T: Tools> Connector for Device<T> {
                 vec![self.reading(call.tool, max_age).await?]
             }
             Operation::Request { body, awaits, timeout } => {
-                let session = session?;
+                let (check, session) = (self.transport.after_call(call.tool, &call.args)?, session?);
                 if let Some(read) = self.transport.before_command().filter(|_| effect == Effect::Command) {
                     let answer = self.exchange_on(&session, read, None).await;
                     answer.map_err(|error| ConnectorError::Unavailable(error.to_string()))?;
                 }
                 let request = Request { tool: call.tool.to_owned(), effect, body, awaits, timeout };
-                self.exchange_on(&session, request, call.gate).await?
+                let messages = self.exchange_on(&session, request, call.gate).await?;
+                if let Some((pause, read)) = check {
+                    tokio::time::sleep(pause).await;
+                    self.exchange_on(&session, read, None).await?;
+                }
+                messages
             }
         };
         if messages.is_empty() {

@@ -39,6 +39,7 @@ pub(crate) struct SerialConfig {
     pub(super) reply_end: Option<String>,
     pub(super) reply_end_ms: Option<Millis>,
     pub(super) fault: Option<Pattern>,
+    pub(super) dialect: Option<Dialect>,
     #[serde(default)]
     reserved: String,
     #[serde(default)]
@@ -46,6 +47,13 @@ pub(crate) struct SerialConfig {
     on_abort: Option<OnAbort>,
     keepalive: Option<Keepalive>,
     pub(super) tools: IndexMap<String, Tool>,
+}
+
+/// A device whose lines need more than a pattern to be understood.
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Dialect {
+    Grbl,
 }
 
 #[derive(Clone, Deserialize)]
@@ -75,6 +83,8 @@ pub(super) struct Tool {
     when: Vec<Case>,
     expect: Option<Expect>,
     error: Option<Pattern>,
+    error_hint: Option<String>,
+    pub check: Option<Check>,
     #[serde(default)]
     args: ArgSchemas,
     #[serde(default)]
@@ -88,6 +98,23 @@ pub(super) struct Tool {
 struct Case {
     args: Args,
     send: Template,
+}
+
+/// A read that follows a tool's reply, and fails the call if the device has not done as it was told.
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct Check {
+    pub after_ms: Option<Millis<0>>,
+    send: Template,
+    expect: Expect,
+    error: Pattern,
+    error_hint: Option<String>,
+}
+
+impl Check {
+    pub(super) fn awaits(&self) -> Awaits<Reply> {
+        awaits(Some(&self.expect), Some(&self.error), self.error_hint.as_deref())
+    }
 }
 
 /// A pattern for each line of a reply.
@@ -112,8 +139,12 @@ impl TryFrom<serde_json::Value> for Expect {
     }
 }
 
-fn awaits(expect: Option<&Expect>, error: Option<&Pattern>) -> Awaits<Reply> {
-    let reply = |expect: &Pattern| Reply { expect: expect.clone(), error: error.cloned() };
+fn awaits(expect: Option<&Expect>, error: Option<&Pattern>, hint: Option<&str>) -> Awaits<Reply> {
+    let reply = |expect: &Pattern| Reply {
+        expect: expect.clone(),
+        error: error.cloned(),
+        error_hint: hint.map(Arc::from),
+    };
     expect.map_or(Awaits::Nothing, |lines| Awaits::Patterns(lines.0.iter().map(reply).collect()))
 }
 
@@ -141,13 +172,16 @@ pub(super) struct Fixed {
 impl Fixed {
     fn new(message: Option<(&Option<Template>, &Option<Hex>, &Option<Expect>)>) -> Self {
         let (send, hex, expect) = message.unwrap_or((&None, &None, &None));
-        Self { bytes: shortest_bytes(send.as_ref(), hex.as_ref()), awaits: awaits(expect.as_ref(), None) }
+        Self {
+            bytes: shortest_bytes(send.as_ref(), hex.as_ref()),
+            awaits: awaits(expect.as_ref(), None, None),
+        }
     }
 }
 
 impl Tool {
     pub(super) fn awaits(&self) -> Awaits<Reply> {
-        awaits(self.expect.as_ref(), self.error.as_ref())
+        awaits(self.expect.as_ref(), self.error.as_ref(), self.error_hint.as_deref())
     }
 
     /// Whether its result is the newest line that fits, from a device that streams.
@@ -156,6 +190,15 @@ impl Tool {
     }
 
     fn check(&self) -> Result<(), Mistake> {
+        if let Some(check) = &self.check {
+            if self.read_only {
+                return Err(Mistake::at(
+                    "check",
+                    "a `readOnly` tool changes nothing that could be checked; remove it",
+                ));
+            }
+            check_message(Some(&check.send), None, &self.args).map_err(|it| it.within("check"))?;
+        }
         if self.is_streamed() {
             let is_plain =
                 self.awaits().patterns().len() == 1 && self.args.0.is_empty() && self.when.is_empty();
@@ -213,19 +256,33 @@ impl SerialConfig {
     /// Checks a call's arguments, and returns what to send.
     pub(super) fn encode(&self, tool: &Tool, args: &Args) -> Result<Vec<u8>, ConnectorError> {
         let args = tool.args.accept(args)?;
-        let is_reserved = |letter: char| {
-            self.reserved.contains(letter)
-                || ((self.ascii_only || self.port().data_bits < 8) && !letter.is_ascii())
-        };
         let fits = |case: &&Case| {
             tool.args
                 .accept_some(&case.args)
                 .is_ok_and(|values| values.iter().all(|(name, it)| args[name] == *it))
         };
         match tool.when.iter().find(fits).map(|case| &case.send).or(tool.send.as_ref()) {
-            Some(template) => template.render(&args, is_reserved).map(String::into_bytes),
+            Some(template) => self.render(template, &args),
             None => Ok(shortest_bytes(None, tool.send_hex.as_ref())),
         }
+    }
+
+    /// What to send for `check`, which is that of `tool`.
+    pub(super) fn encode_check(
+        &self,
+        tool: &Tool,
+        check: &Check,
+        args: &Args,
+    ) -> Result<Vec<u8>, ConnectorError> {
+        self.render(&check.send, &tool.args.accept(args)?)
+    }
+
+    fn render(&self, template: &Template, args: &Args) -> Result<Vec<u8>, ConnectorError> {
+        let is_reserved = |letter: char| {
+            self.reserved.contains(letter)
+                || ((self.ascii_only || self.port().data_bits < 8) && !letter.is_ascii())
+        };
+        template.render(args, is_reserved).map(String::into_bytes)
     }
 
     /// Refuses a line that would keep the stop, if that came right behind it, from going out in its budget.

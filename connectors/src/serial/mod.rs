@@ -1,6 +1,7 @@
 //! `SerialConnector`: any device that takes lines of text, described in connectors.json.
 
 mod config;
+mod grbl;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod invariants;
 mod lines;

@@ -1,5 +1,7 @@
 //! Which line answers a request, and what result it stands for.
 
+use std::sync::Arc;
+
 use regex_lite::{Captures, Regex};
 use serde_json::{Map, Value};
 use skillrt_contracts::connector::ConnectorError;
@@ -13,6 +15,8 @@ use crate::entry::config::Pattern;
 pub(crate) struct Reply {
     pub expect: Pattern,
     pub error: Option<Pattern>,
+    /// What to tell the operator after a line that fits `error`.
+    pub error_hint: Option<Arc<str>>,
 }
 
 impl PartialEq for Reply {
@@ -25,8 +29,9 @@ impl Reply {
     /// What `line` means as an answer to a request that was sent at `position`, or `None` if it is not one.
     pub(super) fn judge(&self, line: &Line, position: u64) -> Option<Result<(), ConnectorError>> {
         if self.error.as_ref().is_some_and(|error| line.find(error, position).is_some()) {
+            let hint = self.error_hint.as_ref().map(|hint| format!("; {hint}")).unwrap_or_default();
             return Some(Err(ConnectorError::Rejected(format!(
-                "the device answered \"{}\"",
+                "the device answered \"{}\"{hint}",
                 line.spelt_out()
             ))));
         }

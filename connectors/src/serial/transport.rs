@@ -13,13 +13,16 @@ use tokio::runtime::Handle;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::SerialConfig;
+use super::config::Dialect;
+use super::grbl;
 use super::lines::{Line, Splitter};
 use super::reply::{self, Reply};
 use super::wire::LineWriter;
 use crate::device::link::{Link, LinkError};
 use crate::device::tap::Direction;
 use crate::device::{
-    Connection, Delivery, Event, Opened, Operation, Protocol, Rules, Tools, Transport, find_tool,
+    Connection, Delivery, Effect, Event, Opened, Operation, Protocol, Request, Rules, Tools, Transport,
+    find_tool,
 };
 use crate::entry::class::Tool;
 use crate::entry::config::Pattern;
@@ -81,6 +84,7 @@ impl Transport for Serial {
             heard_at: Instant::now(),
             is_first_line_whole: false,
             streams,
+            grbl_reports: grbl::Reports::default(),
             port,
         };
         if let Some(banner) = &config.ready {
@@ -95,6 +99,14 @@ impl Transport for Serial {
 }
 
 impl Serial {
+    fn check_length(&self, line: &[u8]) -> Result<(), ConnectorError> {
+        if line.len() > self.line_limit {
+            return Err(ConnectorError::Invalid(reply::too_long("the line", self.line_limit)));
+        }
+        let in_budget = |motion: &Motion| self.config.check_wire_time(line.len(), motion.stop_budget);
+        self.motion.iter().try_for_each(in_budget).map_err(|mistake| ConnectorError::Invalid(mistake.message))
+    }
+
     /// A board that has restarted hears nothing before its banner. One that has not may be moving, so the stop is
     /// written at once.
     async fn await_greeting(&self, reader: &mut Reader, banner: &Pattern) -> Result<(), LinkError> {
@@ -146,15 +158,27 @@ impl Tools for Serial {
         if tool.is_streamed() {
             return Ok(Operation::Reading { max_age: tool.max_age_ms.map(|age| age.0), is_stream: true });
         }
-        if line.len() > self.line_limit {
-            return Err(ConnectorError::Invalid(reply::too_long("the line", self.line_limit)));
-        }
-        let in_budget = |motion: &Motion| self.config.check_wire_time(line.len(), motion.stop_budget);
-        self.motion
-            .iter()
-            .try_for_each(in_budget)
-            .map_err(|mistake| ConnectorError::Invalid(mistake.message))?;
+        self.check_length(&line)?;
         Ok(Operation::Request { body: line, awaits: tool.awaits(), timeout: None })
+    }
+
+    fn after_call(
+        &self,
+        name: &str,
+        args: &Args,
+    ) -> Result<Option<(Duration, Request<Self>)>, ConnectorError> {
+        let tool = find_tool(&self.config.tools, name)?;
+        let Some(check) = &tool.check else { return Ok(None) };
+        let body = self.config.encode_check(tool, check, args)?;
+        self.check_length(&body)?;
+        let read = Request {
+            tool: format!("{name}.check"),
+            effect: Effect::Read,
+            body,
+            awaits: check.awaits(),
+            timeout: None,
+        };
+        Ok(Some((check.after_ms.map(|millis| millis.0).unwrap_or_default(), read)))
     }
 
     fn decode(&self, tool: &str, lines: &[Line]) -> Result<Value, ConnectorError> {
@@ -174,6 +198,7 @@ pub(super) struct Reader {
     /// A port may be opened in the middle of a streamed line, and the end of `12.5` reads as `2.5`.
     is_first_line_whole: bool,
     streams: Vec<(String, Reply)>,
+    grbl_reports: grbl::Reports,
 }
 
 impl Reader {
@@ -206,7 +231,11 @@ impl Reader {
 
 impl Connection<Serial> for Reader {
     async fn read(&mut self, events: &mut Vec<Event<Serial>>) -> Result<(), LinkError> {
-        for line in self.lines().await? {
+        for mut line in self.lines().await? {
+            if self.config.dialect == Some(Dialect::Grbl) {
+                let Some(text) = self.grbl_reports.translate(&line.text) else { continue };
+                line.text = text;
+            }
             let fits =
                 |pattern: &Option<Pattern>| pattern.as_ref().is_some_and(|it| line.find(it, 0).is_some());
             if fits(&self.config.fault) {
