@@ -5,6 +5,7 @@ mod ci;
 mod dist;
 mod firmware;
 mod fuzz;
+mod grbl;
 mod hil;
 mod mutants;
 mod scale;
@@ -23,6 +24,7 @@ enum Task {
     Fuzz(fuzz::Args),
     Mutants(mutants::Args),
     Hil(hil::Args),
+    Grbl(grbl::Args),
     Bench(bench::Args),
     Scale(scale::Args),
 }
@@ -36,6 +38,7 @@ fn main() -> anyhow::Result<()> {
         Task::Fuzz(args) => fuzz::run(&args),
         Task::Mutants(args) => mutants::run(&args),
         Task::Hil(args) => hil::run(&args),
+        Task::Grbl(args) => grbl::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Scale(args) => scale::run(&args),
     }
