@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustix::termios::{self, ControlModes};
 
 use super::*;
-use crate::support::motor;
+use crate::support::{Signal, motor, wait_until};
 
 const SHOW_POSITION: [&str; 2] = ["$ gantry.position -> P", "emit(text=\"${P.x}\")"];
 
@@ -107,6 +107,9 @@ fn a_fault_line_ends_the_run_at_once_and_is_quoted() {
     device.send("ALARM:1\r\n");
     let result = run.wait().exited(1).says(&["DeviceFault", "ALARM:1"]).json();
     assert_eq!(stops_of(&result), json!([["gantry", "error", true]]));
+
+    device.send("ALARM:9\r\n");
+    wait_until("status to show a fault at rest", || home.run(&["status"]).stdout.contains("ALARM:9"));
 }
 
 #[test]
@@ -152,8 +155,24 @@ fn a_shade_that_a_second_stop_would_move_gets_none_at_rest() {
     home.skill_of("move", &[], &[DRIVE]);
     home.execute("move").exited(0);
     home.run(&["doctor"]).says(&["no stop at rest"]);
-    home.run(&["stop"]);
+    home.run(&["stop"]).exited(0).says(&["taken to be at rest", "no stop is sent"]);
     assert_eq!(device.lines(), ["DRIVE 0.5", "STOP", "POS?"]);
+}
+
+#[test]
+fn s9_a_shade_that_was_moving_at_a_crash_is_sent_a_stop_at_the_next_start() {
+    let device = Device::motor();
+    let home = home_adjusted(&device, |config| config["onAbort"]["idle"] = json!("skip"));
+    home.skill_of("move", &[], &[DRIVE, LONG_SLEEP]);
+    let mut run = home.spawn(&["execute", "move"]);
+    device.wait_for(&["DRIVE"]);
+    run.signal(Signal::KILL);
+    run.wait();
+    device.wait_for(&["DRIVE", "STOP"]);
+
+    home.run(&["stop"]).exited(0);
+    device.wait_for(&["DRIVE", "STOP", "STOP"]);
+    assert_eq!(stops_of(&home.run(&["fires", "move"]).json()[0]), json!([["gantry", "recovery", null]]));
 }
 
 #[test]

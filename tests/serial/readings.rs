@@ -76,7 +76,7 @@ fn every_timeout_quotes_what_was_last_heard() {
         (&["# Deadline: 1500ms"], DRIVE.to_owned()),
     ] {
         home.skill_of("ask", headers, &[&op]);
-        home.execute("ask").exited(1).says(&[r"\\x1b[0mhuh?"]);
+        home.run(&["execute", "ask"]).exited(1).says(&[r"\x1b[0mhuh?"]);
     }
 }
 

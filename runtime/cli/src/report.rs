@@ -58,7 +58,8 @@ pub(crate) fn describe(error: &RunError) -> String {
     ];
     let RunError { target, op_kind, message, class, .. } = error;
     if target == "(root)" || ENDS_THE_RUN.contains(&class.as_str()) {
-        format!("{message} ({class})")
+        let cause = error.inner_cause.as_ref().filter(|_| target != "(root)");
+        format!("{message} ({class}){}", cause.map_or(String::new(), |cause| format!("\n  cause: {cause}")))
     } else {
         format!("in {target}, `{op_kind}`: {message} ({class})")
     }
@@ -93,6 +94,9 @@ pub(crate) fn stops(status: &Status) {
         let Some(actuator) = &connector.actuator else { continue };
         let remark = match connector.link {
             LinkState::Up if actuator.confirms => None,
+            LinkState::Up if actuator.skips_idle_stop => {
+                Some(Tone::Warning.on("not confirmed: no stop is sent to it at rest (onAbort.idle)"))
+            }
             LinkState::Up => Some(Tone::Warning.on("not confirmed: the device does not answer a stop")),
             _ => Some(link(&connector.link)),
         };
@@ -107,6 +111,7 @@ pub(crate) fn stops(status: &Status) {
 pub(crate) fn state(actuator: &ActuatorStatus) -> Span {
     match actuator.state {
         ActuatorState::Stopped if actuator.confirms => Tone::Good.on("stopped"),
+        ActuatorState::Stopped if actuator.skips_idle_stop => "taken to be at rest".into(),
         ActuatorState::Stopped => "stop sent".into(),
         ActuatorState::Armed => Tone::Warning.on("armed"),
         ActuatorState::Held => Tone::Warning.on("held"),

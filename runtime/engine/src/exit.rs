@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use skillrt_contracts::connector::quote_last_heard;
 use skillrt_contracts::run::{
     RunDetails, RunError, RunResult, SafetyStop, SkillName, StopReason, StopTimeline, UncertainEffect, class,
 };
@@ -123,8 +124,12 @@ impl Session<'_> {
     /// `None` for an unconfirmed stop, which has an error whatever cut the run.
     fn cut_error(&mut self, cut: Cut) -> Option<RunError> {
         let name = |actuator| self.run.safety().actuator_name(actuator);
-        let cause =
-            |actuator| self.run.safety().last_cause(actuator).map_or(String::new(), |it| format!(": {it}"));
+        let cause = |actuator| {
+            self.run
+                .safety()
+                .last_cause(actuator)
+                .map_or(String::new(), |it| self.setup.environment.masked(format!(": {it}")))
+        };
         let (class, message) = match cut {
             Cut::StopUnconfirmed(_) => return None,
             Cut::Deadline => (class::DEADLINE_EXCEEDED, self.deadline_message()),
@@ -169,7 +174,10 @@ impl Session<'_> {
         let reason = "stop not confirmed, outcome uncertain".to_owned();
         self.uncertain
             .push(UncertainEffect { reason, ..UncertainEffect::issued("$", format!("{actuator}.stop")) });
-        let message = format!("`{actuator}` did not confirm its stop, and may still be moving");
+        let heard =
+            self.setup.connectors.get(actuator).map(|entry| quote_last_heard(entry.connector.as_ref()));
+        let heard = self.setup.environment.masked(heard.unwrap_or_default());
+        let message = format!("`{actuator}` did not confirm its stop, and may still be moving{heard}");
         let cure = "Make the machine safe by hand, then check its link. It takes no command until it confirms a stop.";
         RunError { remediation: Some(cure.into()), ..self.run_error(class::STOP_UNCONFIRMED, message) }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use skillrt_contracts::run::{RunError, SafetyStop, StopReason, UncertainEffect, class};
 use skillrt_contracts::trace::TraceRecord;
-use skillrt_safety::{ActuatorState, Interrupted, JournalEntry, Recovery};
+use skillrt_safety::{ActuatorState, IdleStop, Interrupted, JournalEntry, Recovery};
 use skillrt_store::Followup;
 
 use crate::admission::{Job, fired};
@@ -50,6 +50,14 @@ pub(crate) async fn recover(host: &Host, recovery: Recovery) {
     }
     let stopping = std::time::Instant::now();
     host.until_stopped().await;
+    // These were moving, so they need the stop that their entries skip for a device at rest.
+    let was_armed = |name: &String| recovery.interrupted.iter().any(|run| run.armed.contains(name));
+    let skipped =
+        host.connectors().iter().filter(|it| it.motion.is_some_and(|motion| motion.idle == IdleStop::Skip));
+    let skipped = skipped.filter(|wired| was_armed(&wired.name)).filter_map(|wired| wired.actuator.as_ref());
+    if skipped.filter(|actuator| actuator.stop_if_idle()).count() > 0 {
+        host.safety().settled().await;
+    }
     let stopped_within = stopping.elapsed();
     let mut found = 0;
     for Interrupted { note, armed, entry } in recovery.interrupted {
@@ -96,7 +104,8 @@ fn stop_of(host: &Host, connector: String, within: Duration) -> SafetyStop {
     let is_stopped = was_sent && status.is_some_and(|actuator| actuator.state == ActuatorState::Idle);
     let motion =
         host.connectors().iter().find(|wired| wired.name == connector).and_then(|wired| wired.motion);
-    let confirmed = (!was_sent || motion.is_some_and(|motion| motion.confirms)).then_some(is_stopped);
+    let confirmed = (!was_sent || motion.is_some_and(|it| it.confirms && it.idle == IdleStop::Confirm))
+        .then_some(is_stopped);
     let latency_ms = was_sent.then_some(within.as_micros() as f64 / 1e3);
     SafetyStop { connector, reason: StopReason::Recovery, confirmed, latency_ms, timeline: None }
 }

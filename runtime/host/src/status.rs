@@ -8,7 +8,7 @@ use skillrt_safety as safety;
 
 use crate::fleet::FleetStatus;
 use crate::triggers::Survey;
-use crate::{Host, Role, Setup, clock};
+use crate::{Host, Role, Setup, Wired, clock};
 
 /// What `status --json` prints.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ pub struct Status {
     pub runs: Vec<RunStatus>,
     /// Every entry of connectors.json.
     pub connectors: Vec<ConnectorStatus>,
-    /// What is wrong with the runtime's storage and its own tasks.
+    /// What is wrong with the runtime's storage, its own tasks and its devices.
     pub faults: Vec<String>,
     /// How many records could not be stored since the start.
     pub not_stored: u64,
@@ -116,8 +116,11 @@ pub struct ActuatorStatus {
     pub state: ActuatorState,
     /// The run that owns it.
     pub owner: Option<String>,
-    /// Whether the device answers a stop. If not, `stopped` means only that the stop was sent.
+    /// Whether the device answers every stop. If not, `stopped` is not the device's own word.
     pub confirms: bool,
+    /// Whether it is sent no stop while it is believed to be at rest (`onAbort.idle`).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skips_idle_stop: bool,
 }
 
 /// What an actuator is doing, as far as the runtime knows.
@@ -167,7 +170,8 @@ impl Setup {
             actuator: (entry.motion()).map(|motion| ActuatorStatus {
                 state: ActuatorState::Unknown,
                 owner: None,
-                confirms: motion.confirms,
+                confirms: motion.confirms && motion.idle == safety::IdleStop::Confirm,
+                skips_idle_stop: motion.idle == safety::IdleStop::Skip,
             }),
         };
         Status {
@@ -200,6 +204,9 @@ impl Host {
                 actuator.owner = known.owner.as_deref().map(str::to_owned);
             }
         }
+        let announced = |wired: &Wired| {
+            Some(format!("{}: {}", wired.name, self.wiring().secrets().masked(wired.link.remarks().fault?)))
+        };
         let journal =
             self.journal().and_then(safety::Journal::fault).map(|fault| format!("journal: {fault}"));
         Status {
@@ -220,6 +227,7 @@ impl Host {
                 .into_iter()
                 .chain(storage.notices)
                 .chain(journal)
+                .chain(self.connectors().iter().filter_map(announced))
                 .chain(self.faults().all())
                 .chain(self.triggers().faults())
                 .collect(),

@@ -250,7 +250,7 @@ pub struct Answer {
 pub enum Halt {
     /// The device has confirmed its stop.
     Stopped,
-    /// The stop was sent to a device that answers none.
+    /// The stop was sent to a device that answers none, or its entry wants none sent at rest.
     Sent,
     /// It did not confirm its stop.
     Faulted,

@@ -215,7 +215,7 @@ fn describe_answer(answer: &Answer) -> [Span; 2] {
         (_, Some(_), None) => return ["nothing".into(), "no such run is under way".into()],
         (_, _, None) if answer.to == Order::Pause => Tone::Good.on("paused"),
         (_, _, None) => answer.to.into(),
-        (Halt::Sent, ..) => "stop sent".into(),
+        (Halt::Sent, ..) => "stop sent or not needed".into(),
         (Halt::Stopped, ..) => Tone::Good.on("stopped"),
     };
     [word, listed(runs.chain(states).chain(unlatched)).into()]

@@ -53,9 +53,10 @@ function connectors(status) {
     const owner = status.runs.find((run) => run.run_id === actuator?.owner);
     const [tone, label] = ACTUATOR_STATES[actuator?.state ?? ""] ?? ["plain", "Not an actuator"];
     const isOnlySent = actuator?.state === "stopped" && !actuator.confirms;
+    const unconfirmed = actuator?.skips_idle_stop ? "Taken to be at rest" : "Stop sent";
     return [
       [h("strong", {}, name), h("small", {}, kind)],
-      [badge(tone, isOnlySent ? "Stop sent" : label), owner && h("small", {}, `by ${owner.skill_name}`)],
+      [badge(tone, isOnlySent ? unconfirmed : label), owner && h("small", {}, `by ${owner.skill_name}`)],
       [
         link.state === "down" ? badge("bad", "Link down") : `Link ${link.state}`,
         link.reason && h("small", {}, link.reason),
