@@ -96,3 +96,13 @@ fn the_starter_skills_have_no_lint_error() {
         home.run(&["lint", skill]).exited(0);
     }
 }
+
+#[test]
+fn s15_a_case_goes_blind_after_the_entrys_own_limit() {
+    let home = home_adjusted(&Device::motor(), |config| config["maxBlindMs"] = json!(800));
+    home.skill_of("go", &[], &[DRIVE, "$ gantry.position until=\"x > 1\""]);
+    let expect = json!({ "stops": [{ "atMs": 800 }], "errors": [{ "message": "maxBlindMs" }] });
+    let case = json!({ "replies": { "gantry.position": [{ "fault": "silent" }] }, "expect": expect });
+    home.write("skills/go.test.json", json!({ "cases": { "it": case } }).to_string());
+    home.run(&["test", "go"]).exited(0);
+}

@@ -103,7 +103,9 @@ async fn registry(suite: &Suite, case: &Case, safety: &Safety, script: &Shared) 
     for entry in entries {
         let (name, tools) = (entry.name(), entry.tools());
         let fields = |tool: &ToolSpec| Some((tool.name.clone(), entry.result_fields(&tool.name)?));
+        let replied = case.replies.keys().filter_map(|label| label.strip_prefix(name)?.strip_prefix('.'));
         let stand_in = StandIn {
+            max_blind: replied.map(|tool| (tool.to_owned(), entry.max_blind(tool))).collect(),
             result_fields: tools.iter().flatten().filter_map(fields).collect(),
             class: entry.class(),
             has_fixed_tools: tools.is_some(),

@@ -10,7 +10,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 use skillrt_connectors::check_argument;
 use skillrt_contracts::agent::{AgentConnector, Delivery, DeliveryReceipt, Payload, WakeReceipt};
-use skillrt_contracts::connector::{Args, Call, Connector, ConnectorError, ToolSpec};
+use skillrt_contracts::connector::{Args, Call, Connector, ConnectorError, MAX_BLIND, ToolSpec};
 use skillrt_safety::{Actuator, Epoch, Grant, Wire};
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
@@ -96,6 +96,8 @@ pub(super) struct StandIn {
     pub has_fixed_tools: bool,
     /// The fields of their results, by tool, where connectors.json says.
     pub result_fields: BTreeMap<String, Vec<String>>,
+    /// What connectors.json says of the tools that the case has replies for: see [`Connector::max_blind`].
+    pub max_blind: BTreeMap<String, Option<Duration>>,
     pub read_only: Vec<String>,
     pub actuator: Option<Actuator>,
     pub script: Shared,
@@ -110,6 +112,7 @@ impl StandIn {
             tools: Vec::new(),
             has_fixed_tools: false,
             result_fields: BTreeMap::new(),
+            max_blind: BTreeMap::new(),
             read_only: Vec::new(),
             actuator: None,
             script: Arc::clone(script),
@@ -196,6 +199,10 @@ impl Connector for StandIn {
 
     fn result_fields(&self, tool: &str) -> Option<Vec<String>> {
         self.result_fields.get(tool).cloned()
+    }
+
+    fn max_blind(&self, tool: &str) -> Option<Duration> {
+        self.max_blind.get(tool).copied().unwrap_or(Some(MAX_BLIND))
     }
 
     async fn call(&self, call: Call<'_>) -> Result<Value, ConnectorError> {
