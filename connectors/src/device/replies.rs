@@ -146,6 +146,8 @@ pub(super) struct Replies<P: Protocol> {
     habits: HashMap<String, Habits>,
     /// The tool whose reply the last message ended.
     just_answered: Option<String>,
+    /// Of each read-only tool, by which a reply is recognised that nobody is owed.
+    last_read: HashMap<String, (Party, Arc<Request<P>>)>,
     acknowledgements: Awaits<P::Pattern>,
     late_reply: Duration,
     /// How long after a reply a spare line can come.
@@ -154,9 +156,9 @@ pub(super) struct Replies<P: Protocol> {
 
 impl<P: Protocol> Replies<P> {
     pub(super) fn new(acknowledgements: Vec<P::Pattern>, late_reply: Duration, spare_wait: Duration) -> Self {
-        let (owed, habits, just_answered) = Default::default();
+        let (owed, habits, just_answered, last_read) = Default::default();
         let acknowledgements = Awaits::Patterns(acknowledgements.into());
-        Self { owed, habits, just_answered, acknowledgements, late_reply, spare_wait }
+        Self { owed, habits, just_answered, last_read, acknowledgements, late_reply, spare_wait }
     }
 
     /// Whether `request` must wait, because its reply could be taken for another's.
@@ -280,10 +282,7 @@ impl<P: Protocol> Replies<P> {
         let earlier =
             (0..likely.unwrap_or(self.owed.len())).filter(|index| self.owed[*index].is_unlikely(now));
         let Some(index) = earlier.filter(is_shielded).find(fits).or(likely) else {
-            let is_spare = self.is_acknowledgement(message);
-            return just_answered
-                .filter(|_| is_spare)
-                .map_or(Heard::Nothing, |tool| self.note_spare_line(tool));
+            return self.hear_unowed(message, just_answered, now);
         };
         let owed = &mut self.owed[index];
         if owed.standing == Standing::Spare {
@@ -299,14 +298,48 @@ impl<P: Protocol> Replies<P> {
             Ok(Some(lines)) => lines.map(Ok),
             Err(error) => Some(Err(error)),
         };
-        let may_go_on = !self.is_acknowledgement(message);
-        self.settle(index, reply, may_go_on, now)
+        let answered = &self.owed[index];
+        let (party, request, is_refusal) =
+            (answered.party, answered.request.clone(), matches!(reply, Some(Err(_))));
+        // If it was an unlikely reply after all, it shows nothing about the requests after that one.
+        let is_its_own = |(place, owed): (usize, &Owed<P>)| {
+            place == index || (owed.effect().is_some() && owed.fit(message).is_some())
+        };
+        let earliest = self.owed.iter().enumerate().position(is_its_own).unwrap_or(index);
+        self.drop_overtaken(
+            earliest,
+            answered.first_sent,
+            reply.is_some() && matches!(party, Party::Stop(_)),
+        );
+        let heard = self.settle(index, reply, now);
+        if let Some(request) = request {
+            self.just_answered = (!is_refusal).then(|| request.tool.clone());
+            if request.effect == Effect::Read {
+                self.last_read.insert(request.tool.clone(), (party, Arc::clone(&request)));
+            }
+            self.expect_spare_line(party, request, !self.is_acknowledgement(message), now);
+        }
+        heard
+    }
+
+    fn hear_unowed(&mut self, message: &P::Message, just_answered: Option<String>, now: Instant) -> Heard<P> {
+        if self.is_acknowledgement(message) {
+            return just_answered.map_or(Heard::Nothing, |tool| self.note_spare_line(tool));
+        }
+        // A reading that comes twice, or very late, has its spare line too.
+        let ends =
+            |request: &Request<P>| request.awaits.patterns().last().and_then(|it| P::judge(it, message, 0));
+        if let Some((party, request)) = self.last_read.values().find(|(_, it)| ends(it).is_some()).cloned() {
+            self.just_answered = Some(request.tool.clone());
+            self.expect_spare_line(party, request, true, now);
+        }
+        Heard::Nothing
     }
 
     /// Takes an answer that names its call.
     pub(super) fn answer(&mut self, ticket: Ticket, outcome: Outcome<P>, now: Instant) -> Heard<P> {
         let index = self.find(ticket).filter(|index| self.owed[*index].replies_owed > 0);
-        index.map_or(Heard::Nothing, |index| self.settle(index, Some(outcome), false, now))
+        index.map_or(Heard::Nothing, |index| self.settle(index, Some(outcome), now))
     }
 
     fn is_acknowledgement(&self, message: &P::Message) -> bool {
@@ -320,8 +353,8 @@ impl<P: Protocol> Replies<P> {
     }
 
     /// One whole reply has come. It is `None` if a line of it was lost.
-    fn settle(&mut self, index: usize, reply: Option<Outcome<P>>, may_go_on: bool, now: Instant) -> Heard<P> {
-        let (party, is_by_pattern) = (self.owed[index].party, !self.owed[index].awaits.patterns().is_empty());
+    fn settle(&mut self, index: usize, reply: Option<Outcome<P>>, now: Instant) -> Heard<P> {
+        let party = self.owed[index].party;
         let write_off_at = self.owed[index].write_off_at.filter(|_| party == Party::Keepalive);
         // After one loss, each reply goes to the keepalive before its own. That must come to an end.
         if let Some((next, at)) =
@@ -332,7 +365,6 @@ impl<P: Protocol> Replies<P> {
         let owed = &mut self.owed[index];
         (owed.replies_owed, owed.next_line) = (owed.replies_owed - 1, 0);
         owed.lines.clear();
-        let is_refusal = matches!(reply, Some(Err(_)));
         let heard = match (party, reply, owed.request.clone()) {
             (Party::Call(ticket), reply, Some(request)) => {
                 self.settle_call(index, ticket, request, reply, now)
@@ -346,10 +378,6 @@ impl<P: Protocol> Replies<P> {
             }
             _ => Heard::Nothing,
         };
-        if is_by_pattern {
-            self.drop_overtaken(index, matches!(heard, Heard::Stop(_)));
-            self.expect_spare_line(index, may_go_on, is_refusal, now);
-        }
         self.owed.retain(|owed| owed.replies_owed > 0 || owed.standing == Standing::Awaited);
         heard
     }
@@ -389,28 +417,28 @@ impl<P: Protocol> Replies<P> {
     }
 
     /// Until a read is known to have no spare line, the acknowledgement that follows its reply may be one.
-    fn expect_spare_line(&mut self, index: usize, may_go_on: bool, is_refusal: bool, now: Instant) {
-        let answered = &self.owed[index];
-        let Some(request) = answered.request.clone() else { return };
+    fn expect_spare_line(&mut self, party: Party, request: Arc<Request<P>>, may_go_on: bool, now: Instant) {
         let has_spare_line = self.habits.get(&request.tool).and_then(|habits| habits.has_spare_line);
         let is_possible = has_spare_line.unwrap_or(may_go_on && request.effect == Effect::Read);
-        self.just_answered = (!is_refusal).then(|| request.tool.clone());
         if is_possible && !self.acknowledgements.patterns().is_empty() {
-            let mut spare =
-                Self::fresh(answered.party, self.acknowledgements.clone(), answered.position, now);
+            let mut spare = Self::fresh(party, self.acknowledgements.clone(), 0, now);
             (spare.standing, spare.write_off_at) = (Standing::Spare, Some(now + self.spare_wait));
+            self.owed.retain(|owed| owed.standing != Standing::Spare);
             self.owed.push_front(Owed { request: Some(request), ..spare });
         }
     }
 
     /// A device answers in order, so a reply shows that some earlier ones will never come. But it may take its time
     /// over a move or a measurement.
-    fn drop_overtaken(&mut self, answered: usize, is_stop: bool) {
+    fn drop_overtaken(&mut self, answered: usize, asked_at: Instant, is_stop: bool) {
         for owed in self.owed.iter_mut().take(answered) {
             owed.is_stopped |= is_stop && owed.effect() == Some(Effect::Command);
             if owed.effect().is_none() && !owed.is_open_stop() {
                 owed.replies_owed = 0;
-                Self::note_no_spare_line(&mut self.habits, owed);
+                // The reply to a request from before then may be a copy, with the spare line still to come.
+                if owed.first_sent <= asked_at {
+                    Self::note_no_spare_line(&mut self.habits, owed);
+                }
             }
         }
     }

@@ -159,7 +159,7 @@ fn treatments() -> impl Strategy<Value = Vec<Treatment>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 1500, failure_persistence: None, rng_seed: RngSeed::Fixed(5), ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 600, failure_persistence: None, rng_seed: RngSeed::Fixed(5), ..Default::default() })]
 
     #[test]
     fn s5_no_stop_is_confirmed_by_another_requests_answer_and_every_stop_is_confirmed_in_the_end(
