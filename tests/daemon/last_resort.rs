@@ -137,6 +137,10 @@ fn s14_an_order_to_the_wrong_home_fails_makes_no_home_and_names_the_running_one(
             assert!(!typo.exists());
         }
     }
+    let unwired = Home::new().env("SKILLSCRIPT_HOME", "");
+    fs::rename(unwired.path(), unwired.path().with_file_name(".skillscript")).unwrap();
+    let _unwired_daemon = serve(&unwired);
+    unwired.run(&["estop"]).exited(1).says(&["no actuator", running.path().to_str().unwrap()]);
     let untouched = status(&running);
     assert_eq!((&untouched["estop"], &untouched["paused"]), (&json!(false), &json!(false)));
     device.assert_received(&["STOP", "DRIVE 0.5"]);

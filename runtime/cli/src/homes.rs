@@ -26,11 +26,10 @@ pub(crate) fn check_exists(home: &Home) -> Result<(), Failure> {
 pub(crate) fn check_is_meant(home: &Home, done: &str) -> Result<(), Failure> {
     check_exists(home)?;
     let has_own_machine = || Setup::load_to_stop(home).is_ok_and(|(setup, _)| setup.has_free_actuators());
-    check(home, done, || is_named() && has_own_machine())
+    check(home, &format!("it has no runtime, and {done}"), || is_named() && has_own_machine())
 }
 
-/// For an order that had an effect with no runtime. While another home is running, it fails unless the user has named
-/// this one.
+/// For an order that had some effect. While another home is running, it fails unless the user has named this one.
 pub(crate) fn check_is_named(home: &Home, done: &str) -> Result<(), Failure> {
     check(home, done, is_named)
 }
@@ -39,7 +38,7 @@ fn check(home: &Home, done: &str, is_evidently_meant: impl FnOnce() -> bool) -> 
     if control::other_running_homes(home).is_empty() || is_evidently_meant() {
         return Ok(());
     }
-    Err(failure(home, format!("no runtime is running in {}; {done}", home.root().display())))
+    Err(failure(home, format!("{} may be the wrong home: {done}", home.root().display())))
 }
 
 fn is_named() -> bool {

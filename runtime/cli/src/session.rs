@@ -83,7 +83,8 @@ pub(crate) fn release(home: &Home, request: &Request, latch: &Latch) -> Result<b
     }
     ask(home, request, drop, |_ownership, _| {
         latch.release()?;
-        homes::check_is_named(home, "only that home was released").map(Answer::plain)
+        homes::check_is_named(home, "it has no runtime, and only its own latch was released")
+            .map(Answer::plain)
     })?;
     Ok(true)
 }

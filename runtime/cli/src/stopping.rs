@@ -60,6 +60,10 @@ fn start_latching(home: &Home) -> Option<JoinHandle<io::Result<()>>> {
     thread::Builder::new().spawn(move || control::store_latch(&home, &home.estop_latch())).ok()
 }
 
+fn has_actuators(status: &Status) -> bool {
+    status.connectors.iter().any(|connector| connector.actuator.is_some())
+}
+
 impl Attempt {
     fn request(&self) -> Request {
         match self.order {
@@ -160,7 +164,6 @@ impl Attempt {
 
     /// Why the machine is not known to have stopped, if it is not.
     fn check_stopped(&self) -> Result<(), String> {
-        let has_actuators = |status: &&Status| status.connectors.iter().any(|each| each.actuator.is_some());
         match self.status.as_ref().filter(|status| self.reached_owner || has_actuators(status)) {
             Some(status) => status.check_stopped().map_err(|moving| moving.to_string()),
             None => Err("no runtime and no actuator was reached".to_owned()),
@@ -180,8 +183,12 @@ impl Attempt {
             Ok(()) => Err(format!("{latch}only the actuators that are listed were sent a stop")),
         };
         let verdict = match verdict {
-            Ok(()) if self.reached_owner => Ok(()),
-            Ok(()) => homes::check_is_named(&self.home, "only that home's actuators were stopped"),
+            Ok(()) if self.reached_owner && self.status.as_ref().is_some_and(has_actuators) => Ok(()),
+            Ok(()) if self.reached_owner => homes::check_is_named(&self.home, "it has no actuator"),
+            Ok(()) => homes::check_is_named(
+                &self.home,
+                "it has no runtime, and only its own actuators were stopped",
+            ),
             Err(message) if self.reached_owner => Err(Exit::Failed.because(message)),
             Err(message) => Err(homes::failure(&self.home, message)),
         };

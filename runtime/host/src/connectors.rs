@@ -57,6 +57,7 @@ pub(crate) fn start(
 /// Starts each actuator that can be started, in order to stop it. The others are logged.
 pub(crate) fn start_actuators(wiring: &Wiring, context: &Context) -> Vec<Wired> {
     let start = |(index, entry): (usize, &Entry)| {
+        let context = &wiring.context_of(entry.name(), context);
         let started = entry.start_without_hold(context).inspect_err(|error| tracing::error!("{error}"));
         Some(Wired::new(index, entry, started.ok()?))
     };

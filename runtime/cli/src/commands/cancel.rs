@@ -1,10 +1,15 @@
+use std::time::Duration;
+
 use skillrt_host::control::Request;
 use skillrt_host::home::Home;
+use skillrt_host::status::ActuatorState;
 use skillrt_host::{Setup, Status};
 
 use crate::context::Context;
 use crate::exit::{Exit, Failure, Outcome};
 use crate::{homes, output, session};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Cancel runs, which stops what they have armed
 ///
@@ -39,8 +44,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Outcome {
     if !reached_owner {
         check_idle(&home)?;
     }
-    let status: Option<Status> = session::order(&home, &Request::Status)?;
-    let failed = status.and_then(|status| status.check_no_stop_failed().err());
+    let failed = settled_status(&home)?.and_then(|status| status.check_no_stop_failed().err());
     let mut json = serde_json::json!({ "cancelled": cancelled });
     failed.iter().for_each(|moving| json["error"] = moving.to_string().into());
     context.print(&json, |_| match cancelled.as_slice() {
@@ -49,6 +53,18 @@ pub(crate) fn run(args: Args, context: &Context) -> Outcome {
     });
     failed.iter().for_each(output::error);
     Ok(Exit::success_if(failed.is_none()))
+}
+
+/// The owner's status, once no stop is inside its budget. The stop that ends a hold has no run to wait for it.
+fn settled_status(home: &Home) -> Result<Option<Status>, Failure> {
+    loop {
+        let status: Option<Status> = session::order(home, &Request::Status)?;
+        let connectors = status.iter().flat_map(|status| &status.connectors);
+        if connectors.flat_map(|each| &each.actuator).all(|it| it.state != ActuatorState::Stopping) {
+            return Ok(status);
+        }
+        std::thread::sleep(POLL_INTERVAL);
+    }
 }
 
 /// With no runtime, nothing is moving only if this is the right home and its last runtime ended in good order.
