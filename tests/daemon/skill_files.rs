@@ -166,6 +166,7 @@ fn s12_an_event_during_a_save_runs_the_whole_new_text_once() {
         // This is how slow the save is, not a wait for anything.
         std::thread::sleep(std::time::Duration::from_millis(600));
         assert_eq!(status(&home)["faults"], json!([]));
+        home.run(&["execute", "go"]).exited(1).says(&["is being written"]);
         saving.write_all(rest.as_bytes()).unwrap();
         drop(saving);
         event.wait().exited(0);
@@ -235,4 +236,22 @@ fn s9_an_alert_outlasts_a_handler_that_fails_or_is_killed() {
         (alerts(&home), status(&home)["faults"].clone()),
         (vec!["wobble: heard".to_owned()], json!([]))
     );
+}
+
+#[test]
+fn s14_no_command_reports_success_for_a_skill_that_does_not_work() {
+    let device = Device::motor();
+    let home = home_with(&device);
+    home.write("skills/new.skill.md", "# Skill: new\n# Status: Draft\n\nrun:\n\temit(text=\"x\")\n");
+    home.run(&["approve", "new"]).exited(1).says(&["cannot be approved", "a tab"]);
+
+    home.skill_of("wobble", &["# Triggers: event: wobble"], &["$ json_parse { -> P"]);
+    let wobble = || home.run(&["event", "wobble", "--id", "7", "--wait"]).exited(1);
+    wobble();
+    wobble().says(&["ended with errored, and is not repeated"]);
+
+    let home = Home::new().env("SKILLSCRIPT_SECURED_MODE", "true");
+    home.run(&["init"]).exited(0);
+    home.write("skills/latin.skill.md", b"# Skill: latin\n# Status: Approved\n\nGr\xfc\xdfe\n");
+    home.run(&["reapprove"]).exited(1).says(&["could not be checked"]);
 }

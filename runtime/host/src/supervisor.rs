@@ -102,10 +102,23 @@ impl Supervisor<'_> {
             let trigger = fired(SOURCE, failed.skill_name.clone(), Some(failed.trace_id.clone()));
             let job = Job::new(host, skill, Origin::Supervisor, trigger);
             let run = run(host, Job { inputs: inputs(host, &failed), ..job }).await?;
-            if !run.result.is_clean() && run.result.safety_stops.is_empty() {
+            let is_repeated = !run.result.is_clean() && run.result.safety_stops.is_empty();
+            if !run.result.is_clean() {
                 let cause = run.result.errors.first().map_or("its outcome is uncertain", |it| &it.message);
-                let fault = format!("{} failed, and its alerts wait to be sent again: {cause}", self.handler);
+                let fate = if is_repeated {
+                    "will be sent again"
+                } else {
+                    "is not sent again, since the handler has commanded an actuator"
+                };
+                let fault = format!(
+                    "{} failed on the alert for {}, which {fate}: {cause}",
+                    self.handler, failed.trace_id
+                );
                 host.faults().set(HANDLER_FAULT, Some(fault));
+            } else if self.repeats.keys().all(|id| *id == failed.trace_id) {
+                host.faults().set(HANDLER_FAULT, None::<&str>);
+            }
+            if is_repeated {
                 let last = self.repeats.get(&failed.trace_id);
                 let delay = last.map_or(FIRST_REPEAT, |last| (last.delay * 2).min(LONGEST_REPEAT));
                 self.repeats
@@ -118,9 +131,6 @@ impl Supervisor<'_> {
         self.repeats.remove(&failed.trace_id);
         host.traces().mark_alerted(&failed.trace_id).await?;
         self.is_caught_up = true;
-        if self.repeats.is_empty() {
-            host.faults().set(HANDLER_FAULT, None::<&str>);
-        }
         Ok(true)
     }
 

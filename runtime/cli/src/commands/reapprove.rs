@@ -30,10 +30,18 @@ pub(crate) fn run(Args { name, apply }: Args, context: &Context) -> Outcome {
     if let Some(error) = approval.key_error() {
         return Err(error.clone().into());
     }
-    let skills = match name {
-        Some(name) => vec![store.load(&name)?],
-        None => super::list::readable_skills(&**store)?,
+    let (skills, wanted) = match name {
+        Some(name) => match store.load(&name)? {
+            skill if skill.status == SkillStatus::Approved => (vec![skill], 1),
+            _ => {
+                return Err(
+                    Exit::Failed.because(format!("{name} is not approved; use `skillrt approve {name}`"))
+                );
+            }
+        },
+        None => (super::list::readable_skills(&**store)?, store.names()?.len()),
     };
+    let unread = wanted.saturating_sub(skills.len());
     let approved = skills.into_iter().filter(|skill| skill.status == SkillStatus::Approved);
     let lacking: Vec<_> =
         approved.filter_map(|skill| Some((approval.verify(&skill.source).err()?, skill))).collect();
@@ -52,11 +60,14 @@ pub(crate) fn run(Args { name, apply }: Args, context: &Context) -> Outcome {
     }
     let signed = report.iter().filter(|skill| skill.signed).count();
     context.print(&report, |report| match (report.len(), apply) {
+        (0, _) if unread > 0 => {
+            output::line(format_args!("{unread} of {wanted} skills could not be checked."))
+        }
         (0, _) => output::line("Every approved skill has a valid signature."),
         (all, true) => output::line(format_args!("Signed {signed} of {all}.")),
         (_, false) => {
             output::line("Nothing was changed. Read each skill; then --apply signs them as they are.")
         }
     });
-    Ok(Exit::success_if(!apply || signed == report.len()))
+    Ok(Exit::success_if(unread == 0 && (!apply || signed == report.len())))
 }

@@ -10,7 +10,7 @@ use skillrt_lang::syntax::Overlap;
 use uuid::Uuid;
 
 use super::{Caller, Event, Execute, Params, Rejection};
-use crate::catalog::CompiledSkill;
+use crate::catalog::{CompiledSkill, Save};
 use crate::connectors::Needs;
 use crate::settings::TraceMode;
 use crate::{Host, Role, clock};
@@ -74,6 +74,13 @@ impl Job {
     pub(super) fn direct(host: &Host, execute: &Execute) -> Result<Self, Rejection> {
         let since = Instant::now();
         let skill = host.catalog().find(&execute.skill)?;
+        let is_half_written =
+            |name: &&str| matches!(host.catalog().saves().of(name, since), Save::Open | Save::Stuck);
+        if let Some(name) = skill.stored_name().filter(is_half_written) {
+            return Err(Rejection::Broken(format!(
+                "{name}.skill.md is being written; try again once it is saved"
+            )));
+        }
         let trigger = super::fired("inline", String::new(), None);
         let mut job = Self::new(host, skill, Origin::Direct(execute.caller.clone()), trigger);
         if execute.mechanical {

@@ -28,8 +28,15 @@ pub(super) fn examine(status: &Status) -> Vec<Finding> {
     found.extend(status.paused.then(|| {
         Finding::warning("triggers", "paused, so none fires", "once the work is done, `skillrt resume`")
     }));
-    found.extend(status.faults.iter().map(|fault| Finding::fault("storage", fault, super::home::DISK_CURE)));
+    found.extend(status.faults.iter().map(|fault| standing_fault(fault)));
     found
+}
+
+fn standing_fault(fault: &str) -> Finding {
+    if fault.starts_with(crate::supervisor::SOURCE) {
+        return Finding::fault("supervisor", fault, "mend the handler, or what it calls");
+    }
+    Finding::fault("storage", fault, super::home::DISK_CURE)
 }
 
 fn clock(is_set: bool) -> Finding {

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use skillrt_contracts::store::StoreError;
 use tokio::sync::OwnedMutexGuard;
 
 use super::survey::{Condition, Reading};
 use super::table::Table;
+use super::watcher::RECHECK;
 use super::{EVENT, Trigger, is_live};
 use crate::catalog::CompiledSkill;
 use crate::{Host, Rejection, lock};
@@ -40,11 +42,13 @@ impl Host {
                     let skill = skill?;
                     return skill.check_approved().map(|()| Cleared { skill, _turn });
                 }
-                // The watcher does not see every change: the file may be a link, or on another machine.
-                if std::mem::replace(&mut has_refreshed, true) && table.is_saving {
-                    let _ = tables.changed().await;
-                } else {
+                if !std::mem::replace(&mut has_refreshed, true) {
+                    // The watcher does not see every change: the file may be a link, or on another machine.
                     self.blocking(|host| host.triggers().refresh()).await;
+                } else if let (Err(error @ StoreError::Storage(_)), false) = (skill, table.is_saving) {
+                    return Err(error.into());
+                } else if tokio::time::timeout(RECHECK, tables.changed()).await.is_err() {
+                    has_refreshed = false;
                 }
             }
         };

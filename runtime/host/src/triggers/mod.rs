@@ -200,15 +200,12 @@ impl Triggers {
             self.faults.set("triggers", Some(error));
             Vec::new()
         });
-        for trigger in &stored {
-            if let Err(cause) = check(&trigger.source, &trigger.name) {
-                tracing::warn!(
-                    "{}: the trigger {} never fires: {cause}",
-                    self.survey.trigger_file.display(),
-                    trigger.id
-                );
-            }
-        }
+        let file = self.survey.trigger_file.display();
+        let unusable = stored.iter().find_map(|trigger| {
+            let cause = check(&trigger.source, &trigger.name).err()?;
+            Some(format!("{file}: {} never fires, because {cause}; mend it, and restart", trigger.id))
+        });
+        self.faults.set("triggers at start", unusable);
         stored.into_iter().map(Trigger::from_stored).collect()
     }
 }

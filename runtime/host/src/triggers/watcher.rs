@@ -17,7 +17,7 @@ use crate::catalog::FolderWatch;
 use crate::{Host, supervisor};
 
 /// How often the skills are read again while a save is under way. At other times nothing is polled.
-const RECHECK: Duration = Duration::from_millis(100);
+pub(super) const RECHECK: Duration = Duration::from_millis(100);
 /// The `source` in the trace that tells of a [`Problem`].
 const SOURCE: &str = "skills";
 const ERROR_CLASS: &str = "TriggerBroken";

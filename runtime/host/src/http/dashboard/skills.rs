@@ -53,13 +53,16 @@ pub(super) async fn one(State(door): Shared, _slot: Slot, Path(name): Path<Strin
 }
 
 pub(super) fn why_it_cannot_run(host: &Host, skill: &StoredSkill) -> Option<String> {
-    host.catalog().approval().admit(&skill.source).err().map(|refusal| refusal.to_string())
+    let catalog = host.catalog();
+    let refusal = catalog.approval().admit(&skill.source).err().map(|refusal| refusal.to_string());
+    refusal.or_else(|| catalog.hindrance(&*catalog.get(&skill.name).ok()?))
 }
 
 fn summary(host: &Host, skill: &StoredSkill, health: &Health) -> Value {
     let (parsed, problem) = (skillrt_lang::parse(&skill.source), why_it_cannot_run(host, skill));
     let state = match skill.status {
         SkillStatus::Approved if problem.is_none() => "approved",
+        SkillStatus::Approved if host.catalog().approval().admit(&skill.source).is_ok() => "broken",
         SkillStatus::Approved => "unsigned",
         SkillStatus::Disabled => "disabled",
         _ => "draft",

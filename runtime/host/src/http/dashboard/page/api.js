@@ -35,7 +35,7 @@
  * @property {string} name
  * @property {string | null} description
  * @property {string[]} tags
- * @property {"approved" | "draft" | "unsigned" | "disabled" | "unreadable"} state
+ * @property {"approved" | "draft" | "unsigned" | "broken" | "disabled" | "unreadable"} state
  * @property {string | null} problem
  * @property {string} version
  * @property {string | null} author

@@ -10,6 +10,7 @@ import { counted } from "./format.js";
 const STATES = {
   approved: ["good", "Approved"],
   draft: ["info", "Draft"],
+  broken: ["bad", "Cannot run"],
   unsigned: ["warn", "Needs a signature"],
   disabled: ["plain", "Disabled"],
   unreadable: ["bad", "Unreadable"],
@@ -56,7 +57,7 @@ export function skillsPage(query) {
         .map((skill) => [
           [
             h("a", { href: route(["skills", skill.name]) }, skill.name),
-            h("small", {}, skill.state === "unreadable" ? skill.problem : skill.description),
+            h("small", {}, ["unreadable", "broken"].includes(skill.state) ? skill.problem : skill.description),
           ],
           stateBadge(skill),
           healthFlags(skill),
