@@ -255,3 +255,17 @@ fn s14_no_command_reports_success_for_a_skill_that_does_not_work() {
     home.write("skills/latin.skill.md", b"# Skill: latin\n# Status: Approved\n\nGr\xfc\xdfe\n");
     home.run(&["reapprove"]).exited(1).says(&["could not be checked"]);
 }
+
+#[test]
+fn s14_a_header_that_would_never_fire_is_a_fault_with_no_daemon_too() {
+    for (header, cause) in [
+        ("# Status: Approved\n\t# Triggers: event: go", "indented"),
+        ("\t# Status: Approved\n# Triggers: event: go", "indented"),
+        ("# Status: Approved\n# Triggers: evnt: go", "evnt"),
+        ("# Status: Approved\n# Triggers: cron: 0 0 30 2 *", "never fires"),
+    ] {
+        let home = Home::new();
+        home.write("skills/go.skill.md", format!("# Skill: go\n{header}\n\nhello\n"));
+        assert!(status(&home)["faults"].to_string().contains(cause), "{header}");
+    }
+}

@@ -86,3 +86,18 @@ fn the_deploy_command_can_be_repeated_and_the_list_shows_the_revision() {
     operator.sign(Some(3), &format!("emit(text=\"{}\")", "x".repeat(300_000)));
     deploy().exited(1).says(&["maxFleetMessageBytes"]);
 }
+
+#[test]
+fn s14_a_deploy_cannot_take_the_event_of_a_skill_that_moves() {
+    let (broker, operator) = (Broker::start(), Operator::new());
+    let (robot, fleet) = (operator.robot(&broker), Dispatcher::on(&broker));
+    robot.home.skill_of(
+        "own",
+        &["# Autonomous: true", "# Triggers: event: mark"],
+        &["$ base.label text=\"own\""],
+    );
+    let source = operator.sign(Some(1), "emit(text=\"marked\")");
+    fleet.send(&robot.topic("deploy"), json!({ "id": "second", "name": "mark", "source": source }));
+    assert_eq!(fleet.report("second", "rejected")["code"], "clash");
+    assert!(!robot.home.path().join("skills/mark.skill.md").exists());
+}

@@ -57,6 +57,7 @@ fn install(host: &Host, Deploy { name, source }: &Deploy) -> Result<(), Refusal>
             Err(StoreError::NoSuchSkill(_)) => {}
             stored => check_newer(source, revision, &stored.map_err(unstored)?)?,
         }
+        host.editor().check_triggers(name, source).map_err(|why| Refusal::new("clash", why))?;
         catalog.store().save(name, source, None).map_err(unstored)?;
     }
     host.triggers().refresh();

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt;
 
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use serde::Serialize;
+use skillrt_lang::Cron;
 use skillrt_store::content_hash;
 use skillrt_store::triggers::StoredTrigger;
 
@@ -72,6 +75,12 @@ impl Trigger {
         Self { params: (self.source == EVENT).then(vars), ..self.clone() }
     }
 
+    /// Whether it is a cron trigger for a day such as 30 February.
+    fn names_no_date(&self) -> bool {
+        let start = Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);
+        self.source == CRON && Cron::parse(&self.name).is_ok_and(|cron| cron.next_after(&start).is_none())
+    }
+
     pub(super) fn has_expired(&self, now_seconds: u64) -> bool {
         self.expires_at.is_some_and(|expiry| expiry <= now_seconds)
     }
@@ -111,7 +120,7 @@ impl fmt::Display for Clash {
 
 /// A reason why triggers that are meant to fire do not.
 pub(super) struct Problem {
-    /// The skill's file, or the event. It stays the same for as long as the problem lasts.
+    /// The skill's file, the event or the trigger's id. It stays the same for as long as the problem lasts.
     pub subject: String,
     pub skill: String,
     pub message: String,
@@ -219,7 +228,15 @@ impl Table {
         });
         let clashes =
             self.clashes.values().map(|it| problem(it.event.clone(), &it.skills[0], it.to_string()));
-        broken.chain(clashes).collect()
+        let in_use = self.triggers.iter().filter(|trigger| self.is_claim(trigger));
+        let dateless =
+            in_use.filter(|it| it.names_no_date()).map(|Trigger { id, skill_name, name, .. }| {
+                let message = format!(
+                    "the trigger `cron: {name}` of {skill_name} never fires; give it a date that exists"
+                );
+                problem(id.clone(), skill_name, message)
+            });
+        broken.chain(clashes).chain(dateless).collect()
     }
 
     pub(super) fn faults(&self) -> Vec<String> {
@@ -262,7 +279,7 @@ mod tests {
         sources.skills.get_mut("older").unwrap().can_move = true;
         assert!(Table::of(&sources, 0).clash_with("newer").unwrap().contains("newer and older"));
 
-        sources.saved.push(Trigger { enabled: false, ..Trigger::declared("newer", EVENT, "jam", 2) });
+        sources.saved.push(Trigger { enabled: false, ..Trigger::declared("newer", EVENT, "Jam", 2) });
         sources.saved.push(Trigger { declarative: false, ..Trigger::declared("deleted", EVENT, "jam", 3) });
         let table = Table::of(&sources, 0);
         assert_eq!((table.for_event("jam").unwrap().skill_name.as_str(), table.faults()), ("older", vec![]));
