@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::settings::{Environment, JsonFile, Settings, is_comment, variables_in};
 
 /// Settings whose value is a credential wherever they stand.
-const KEYS: [&str; 6] = [
+pub(crate) const KEYS: [&str; 6] = [
     "password",
     "authToken",
     "hmacSecret",

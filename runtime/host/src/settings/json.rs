@@ -114,6 +114,12 @@ impl JsonFile {
 
     /// A fault in the value at `keys`.
     pub(crate) fn error(&self, keys: &[&str], cause: impl Display, cure: impl Display) -> ConfigError {
+        // The usual message for a wrong type quotes the value.
+        let is_credential = keys.last().is_some_and(|key| crate::credentials::KEYS.contains(key));
+        let cause = match self.get(keys) {
+            Some(value) if is_credential && !value.is_string() => "this must be text, in quotes".to_owned(),
+            _ => cause.to_string(),
+        };
         ConfigError::new(
             format!("{}:{}: {}", self.path.display(), self.line_of(keys), keys.join(".").replace(".[", "[")),
             cause,

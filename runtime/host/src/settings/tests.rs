@@ -136,3 +136,10 @@ fn s10_a_comment_after_a_value_is_found_and_a_real_hash_is_left() {
         overridden.check_no_comments_in("${A}").is_ok() && overridden.check_no_comments_in("${B}").is_err()
     );
 }
+
+#[test]
+fn a_credential_of_the_wrong_type_is_not_quoted() {
+    let settings = load(&[], "", r#"{"fleet": {"url": "mqtt://broker", "password": 47114711}}"#).unwrap();
+    let error = crate::fleet::FleetSettings::of(&settings).err().unwrap();
+    assert_eq!(error.cause, "this must be text, in quotes");
+}
