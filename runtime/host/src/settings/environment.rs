@@ -61,17 +61,8 @@ impl Environment {
 
     /// Refuses the first line of `.env` whose value may end in a comment, as in `STOP=OFF # or 0`.
     pub(crate) fn check_no_comments(&self) -> Result<(), ConfigError> {
-        self.check_names(self.variables.keys().map(String::as_str))
-    }
-
-    /// The same, for the variables that `text` uses.
-    pub fn check_no_comments_in(&self, text: &str) -> Result<(), ConfigError> {
-        self.check_names(variables_in(text))
-    }
-
-    fn check_names<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<(), ConfigError> {
-        let doubtful = names.filter(|name| self.variables.get(*name).is_some_and(|it| it.is_doubtful));
-        doubtful.min_by_key(|name| self.variables[*name].line).map_or(Ok(()), |name| {
+        let doubtful = self.variables.iter().filter(|(_, variable)| variable.is_doubtful);
+        doubtful.min_by_key(|(_, variable)| variable.line).map_or(Ok(()), |(name, _)| {
             Err(ConfigError::new(
                 self.place_of(name),
                 "this value seems to end in a comment, which would be used as a part of it",
