@@ -139,10 +139,14 @@ impl Survey {
         let has_triggers = is_registered || trigger_lines(source).next().is_some();
         match declared_status(source) {
             Some(Ok(SkillStatus::Approved)) if has_triggers => {}
+            None if has_triggers && any_line(source, "Status").any(|it| it.starts_with("Approved")) => {
+                return broken("its `# Status:` line is indented, or below an op".to_owned(), idle);
+            }
             None if was_in_use => return broken("its file has lost its `# Status:` line".to_owned(), idle),
             Some(Err(why)) if has_triggers => return broken(why, idle),
             // A mistake in the `# Triggers:` line itself looks like its removal, but for the error.
-            Some(Ok(SkillStatus::Approved)) if was_in_use => {}
+            Some(Ok(SkillStatus::Approved))
+                if was_in_use || any_line(source, "Triggers").next().is_some() => {}
             _ => return idle,
         }
         if let Some(why) = misnamed(name, source) {
@@ -215,6 +219,11 @@ fn misnamed(file: &str, source: &str) -> Option<String> {
 /// Unlike [`SkillStatus::of`], this tells a draft from a file whose status is missing or misspelt.
 fn declared_status(source: &str) -> Option<Result<SkillStatus, String>> {
     header_value(source, "Status")?.split_whitespace().next().map(str::parse)
+}
+
+/// The value of each `# key:` line, even of one that is out of place.
+fn any_line<'a>(source: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
+    lines(source).filter_map(move |(line, _)| line_value(&source[line], key))
 }
 
 fn trigger_lines(source: &str) -> impl Iterator<Item = &str> {
