@@ -3,11 +3,13 @@
 use futures_util::FutureExt;
 use serde::Serialize;
 use serde_json::{Value, json};
+use skillrt_contracts::trace::Outcome;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::protocol::{Frame, Request};
 use crate::operator::Holds;
+use crate::settings::TraceMode;
 use crate::{Event, Executed, Host, Rejection, Role, Ticket};
 
 /// Whoever waits for an answer.
@@ -68,11 +70,31 @@ async fn fire(host: &Host, event: Event, wait: bool, asker: &Asker) -> Result<Fr
     let mut accepted = host.event(event).await?;
     let ticket = accepted.ticket.take();
     let _ = asker.items.send(json!(accepted)).await;
+    if accepted.duplicate && wait {
+        return Ok(await_first_run(host, accepted.run_id, asker).await);
+    }
     // With no daemon, nobody would be left to run it.
     Ok(match ticket.filter(|_| wait || host.role() != Role::Daemon) {
         Some(ticket) => done_with(follow(host, ticket, asker).await),
         None => Frame::Done(Value::Null),
     })
+}
+
+/// A repeated event starts nothing, so it succeeds only if the run of the first one has.
+async fn await_first_run(host: &Host, run_id: String, asker: &Asker) -> Frame {
+    if asker.gone.run_until_cancelled(host.until_ended(std::slice::from_ref(&run_id))).await.is_none() {
+        return Frame::Refused("interrupted".to_owned());
+    }
+    match host.traces().get(&run_id).await.map(|trace| trace.map(|trace| trace.outcome())) {
+        Ok(Some(Outcome::Clean)) => Frame::Done(Value::Null),
+        // Only a clean run may go untraced.
+        Ok(None) if host.settings().trace_mode != TraceMode::On => Frame::Done(Value::Null),
+        Ok(None) => Frame::Refused(format!("the run {run_id} has no trace; it may never have started")),
+        Ok(Some(outcome)) => {
+            Frame::Refused(format!("the run {run_id} ended with {outcome}, and is not repeated"))
+        }
+        Err(error) => Frame::Refused(format!("the trace of the run {run_id} cannot be read: {error}")),
+    }
 }
 
 /// Waits for a run, and cancels it if the caller goes. One who only gave up is still told how it ended.
