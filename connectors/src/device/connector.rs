@@ -281,7 +281,13 @@ impl<T: Tools> Connector for Device<T> {
                 let messages = self.exchange_on(&session, request, call.gate).await?;
                 if let Some((pause, read)) = check {
                     tokio::time::sleep(pause).await;
-                    self.exchange_on(&session, read, None).await?;
+                    // The machine may be moving by now (S15).
+                    let read = Request { timeout: Some(self.max_blind), ..read };
+                    self.exchange_on(&session, read, None).await.map_err(|error| match error {
+                        // That would say that nothing was sent.
+                        ConnectorError::Unavailable(cause) => ConnectorError::Unanswered(cause),
+                        error => error,
+                    })?;
                 }
                 messages
             }

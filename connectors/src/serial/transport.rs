@@ -113,8 +113,7 @@ impl Serial {
         let (stop, was_kept_up, opened_at) =
             (self.config.stop_message(), reader.port.was_kept_up, Instant::now());
         if self.motion.is_some_and(|motion| motion.idle != IdleStop::Skip) {
-            self.link.record(Direction::Sent, &stop.bytes);
-            reader.port.writer()?.write(&stop.bytes)?;
+            reader.write(&stop.bytes)?;
         }
         let answered = self.motion.filter(|motion| motion.idle == IdleStop::Confirm && motion.confirms);
         if was_kept_up && answered.is_none() {
@@ -124,8 +123,18 @@ impl Serial {
             |line: &Line| stop.awaits.patterns().last().is_some_and(|it| it.judge(line, 0).is_some());
         let is_banner = |line: &Line| line.find(banner, 0).is_some();
         let limit = self.config.ready_timeout_ms.map_or(READY_TIMEOUT, |millis| millis.0);
-        let greeting =
-            timeout(limit, reader.skip_to(|line| is_banner(line) || (was_kept_up && answers_stop(line))));
+        // A board that did not restart may have dropped the stop, as Grbl does just after an alarm.
+        let repeat =
+            answered.filter(|_| was_kept_up).and_then(|motion| motion.repeat).unwrap_or(Duration::MAX);
+        let greeting = timeout(limit, async {
+            loop {
+                let greeting = reader.skip_to(|line| is_banner(line) || (was_kept_up && answers_stop(line)));
+                match timeout(repeat, greeting).await {
+                    Ok(greeting) => return greeting,
+                    Err(_) => reader.write(&stop.bytes)?,
+                }
+            }
+        });
         let Ok(greeting) = greeting.await else {
             reader.port.hang_up_at_close()?;
             return Err(LinkError::Unreachable(format!(
@@ -202,6 +211,13 @@ pub(super) struct Reader {
 }
 
 impl Reader {
+    /// Writes before the link is open to anybody else.
+    fn write(&self, bytes: &[u8]) -> Result<(), LinkError> {
+        self.link.record(Direction::Sent, bytes);
+        self.port.writer()?.write(bytes)?;
+        Ok(())
+    }
+
     /// Waits for input, and returns the lines that it completes. Cancel safe.
     async fn lines(&mut self) -> Result<Vec<Line>, LinkError> {
         let mut buffer = [0; 1024];

@@ -127,3 +127,13 @@ fn s14_an_axis_that_has_tripped_fails_velocity_until_it_is_enabled_again() {
     assert_eq!(odrive.lock().unwrap().axes[0].speed, 0.0);
     run(&home, &["$ it.enable", "$ it.velocity speed=1"]).exited(0);
 }
+
+#[test]
+fn s15_a_check_that_is_never_answered_fails_the_call() {
+    let (odrive, device) = mock(ODrive::default(), |odrive, byte| {
+        let is_check = odrive.line.ends_with("current_state");
+        odrive.hear(byte).filter(|_| !is_check)
+    });
+    run(&home_for("odrive", &device.path()), &["$ it.velocity speed=1"]).exited(1).says(&["did not answer"]);
+    assert_eq!(odrive.lock().unwrap().axes[0].speed, 0.0);
+}

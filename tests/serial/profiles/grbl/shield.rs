@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::*;
-use crate::support::wait_until;
+use crate::support::{Signal, wait_until};
 
 const HARD_LIMITS: &str = "$21=1";
 /// Homing, as quick as the shield's 5 mm allow.
@@ -21,7 +21,7 @@ fn s2_the_spindle_is_off_at_speed_zero_and_after_the_run() {
         wait_until("the move after the spindle", || mill.x() < x);
         assert!(mill.spindle_starts() == starts + 1 && !mill.is_spinning(), "speed={zero}");
 
-        job.signal(crate::support::Signal::TERM);
+        job.signal(Signal::TERM);
         job.wait();
         run(&home, &[UNLOCK]).exited(0);
     }
@@ -76,6 +76,17 @@ fn a_hard_limit_between_runs_does_not_leave_the_machine_deaf() {
     home.await_rest();
     run(&home, &[LONG_MOVE]).exited(1).says(&["error:9"]);
     mill.assert_rests_at(0.0);
+}
+
+#[test]
+fn a_program_that_starts_just_after_a_hard_limit_finds_the_alarm() {
+    let mill = Mill::with(&[HARD_LIMITS]);
+    let home = mill.home();
+    run(&home, &REPORT).exited(0);
+
+    mill.press_switch(true);
+    // Without a repeat of the first stop, no banner would come, and the next attempt would restart the board.
+    assert_eq!(run(&home, &REPORT).exited(0).json()["transcript"], json!(["Alarm 0.000"]));
 }
 
 #[test]
