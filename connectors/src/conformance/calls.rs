@@ -13,7 +13,7 @@ use super::{Example, Kit, Report, Verdict, require};
 const UNKNOWN_TOOL: &str = "no_tool_has_this_name";
 const CALLS_AT_ONCE: usize = 16;
 /// Long enough for a request to leave, and far short of the slow example's time.
-const ABANDON_AFTER: Duration = Duration::from_millis(100);
+pub(super) const ABANDON_AFTER: Duration = Duration::from_millis(100);
 
 impl Kit<'_> {
     pub(super) async fn check_calls(&self, report: &mut Report) {
@@ -60,7 +60,7 @@ impl Kit<'_> {
         require(!self.connector.is_read_only(UNKNOWN_TOOL), "an unknown tool counts as read-only")
     }
 
-    async fn answers_one(&self, (example, wanted): &(Example, Value)) -> Verdict {
+    pub(super) async fn answers_one(&self, (example, wanted): &(Example, Value)) -> Verdict {
         let answer = example.call(self.connector, None).await;
         require(
             answer.as_ref() == Ok(wanted),
@@ -68,7 +68,7 @@ impl Kit<'_> {
         )
     }
 
-    async fn answers_in_turn(&self) -> Verdict {
+    pub(super) async fn answers_in_turn(&self) -> Verdict {
         for pair in &self.answers {
             self.answers_one(pair).await?;
         }

@@ -17,11 +17,16 @@
 //! assert!(report.passed(), "{report}");
 //! # }
 //! ```
+//!
+//! With [`Kit::misbehaves`], the kit also has the mock lose, delay and repeat replies, fall silent and announce a fault.
 
 mod calls;
+mod misbehaviour;
 mod motion;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod transports;
 
 use std::fmt;
 use std::time::Duration;
@@ -29,6 +34,9 @@ use std::time::Duration;
 use serde_json::Value;
 use skillrt_contracts::connector::{Args, Call, Connector, ConnectorError, Gate};
 use skillrt_safety::{Actuator, Safety};
+
+pub use self::misbehaviour::Misbehaviour;
+use self::misbehaviour::{Hook, Mock};
 
 /// The longest that one check may take. It is generous, because the kit judges order and never speed.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -79,12 +87,13 @@ pub struct Kit<'a> {
     failures: Vec<Example>,
     slow: Option<Example>,
     machine: Option<Machine<'a>>,
+    hook: Option<Hook<'a>>,
 }
 
 impl<'a> Kit<'a> {
     /// A kit for `connector`, which it will open and, at the end, close.
     pub fn new(connector: &'a dyn Connector) -> Self {
-        Self { connector, answers: Vec::new(), failures: Vec::new(), slow: None, machine: None }
+        Self { connector, answers: Vec::new(), failures: Vec::new(), slow: None, machine: None, hook: None }
     }
 
     /// A call that moves nothing and always gives `answer`. Two that differ show whether answers get mixed up.
@@ -111,12 +120,28 @@ impl<'a> Kit<'a> {
         self
     }
 
+    /// Lets the kit tell the mock to misbehave. Each order must hold for every request that is sent after `hook` returns.
+    ///
+    /// The checks of reads need two different [answers](Kit::answers). Silence is checked only for an actuator with a
+    /// keepalive, since nothing else could notice it.
+    pub fn misbehaves(mut self, hook: &'a (dyn Fn(Misbehaviour) + Sync)) -> Self {
+        self.hook = Some(hook);
+        self
+    }
+
     /// Makes the checks, one after another, on a tokio runtime whose clock is not paused.
     pub async fn run(self) -> Report {
         let mut report = Report { checks: Vec::new() };
         self.check_calls(&mut report).await;
+        let mock = self.hook.map(|order| Mock { kit: &self, order });
+        if let Some(mock) = &mock {
+            mock.check_reads(&mut report).await;
+        }
         if let Some(machine) = &self.machine {
             machine.check(self.connector, &mut report).await;
+            if let Some(mock) = &mock {
+                mock.check_motion(machine, &mut report).await;
+            }
         }
         let closing = async {
             self.connector.close().await;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde_json::Value;
 use skillrt_contracts::connector::{Connector, ConnectorError, Gate};
 use skillrt_safety::{Ending, Run, RunSpec};
 use tokio::time::{sleep, timeout};
@@ -10,10 +11,10 @@ use tokio::time::{sleep, timeout};
 use super::{Machine, PATIENCE, Report, Verdict, require};
 
 /// How long the mock is watched for motion that must not come.
-const QUIET: Duration = Duration::from_millis(200);
+pub(super) const QUIET: Duration = Duration::from_millis(200);
 /// How long it is given to start or to stop.
 const RESPONSE: Duration = Duration::from_secs(5);
-const RUN_ID: &str = "conformance";
+pub(super) const RUN_ID: &str = "conformance";
 
 impl Machine<'_> {
     pub(super) async fn check(&self, connector: &dyn Connector, report: &mut Report) {
@@ -44,18 +45,22 @@ impl Machine<'_> {
             .map_err(|it| it.to_string())
     }
 
-    async fn set_moving(&self, connector: &dyn Connector) -> Result<Run, String> {
+    pub(super) async fn command(
+        &self,
+        connector: &dyn Connector,
+        run: &Run,
+    ) -> Result<Value, ConnectorError> {
+        self.start.call(connector, Some(&RunGate { machine: self, run, then_cancel: false })).await
+    }
+
+    pub(super) async fn set_moving(&self, connector: &dyn Connector) -> Result<Run, String> {
         let run = self.begin().await?;
-        let gate = RunGate { machine: self, run: &run, then_cancel: false };
-        self.start
-            .call(connector, Some(&gate))
-            .await
-            .map_err(|error| format!("the command failed: {error}"))?;
+        self.command(connector, &run).await.map_err(|error| format!("the command failed: {error}"))?;
         require(run.answered(self.actuator), "the run was cut before the command was answered")?;
         self.reaches(true).await.map(|()| run)
     }
 
-    async fn reaches(&self, moving: bool) -> Verdict {
+    pub(super) async fn reaches(&self, moving: bool) -> Verdict {
         let watch = async {
             while (self.is_moving)() != moving {
                 sleep(Duration::from_millis(2)).await;
@@ -73,8 +78,7 @@ impl Machine<'_> {
     }
 
     async fn is_refused(&self, connector: &dyn Connector, run: &Run) -> Verdict {
-        let answer =
-            self.start.call(connector, Some(&RunGate { machine: self, run, then_cancel: false })).await;
+        let answer = self.command(connector, run).await;
         self.stays_stopped().await?;
         require(
             answer == Err(ConnectorError::Refused),

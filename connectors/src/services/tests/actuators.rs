@@ -79,7 +79,7 @@ impl Bench {
 #[tokio::test]
 async fn every_transport_passes_the_conformance_kit() {
     let examine = async |transport| {
-        let bench = Bench::new(transport, json!({})).await;
+        let bench = Bench::new(transport, json!({ "fault": "overload", "stopBudgetMs": 2000 })).await;
         let (start, is_moving) = (Example::new("drive", json!({})), &|| bench.rig.is_moving());
         let report = Kit::new(&*bench.connector)
             .answers(Example::new("echo", json!({ "n": 1 })), json!({ "n": 1 }))
@@ -87,6 +87,7 @@ async fn every_transport_passes_the_conformance_kit() {
             .fails(Example::new("jam", json!({})))
             .is_slow(Example::new("sleep", json!({ "ms": 600 })))
             .moves(Machine { safety: &bench.safety, actuator: &bench.actuator, start, is_moving })
+            .misbehaves(&|order| bench.rig.misbehave(order))
             .run()
             .await;
         assert!(report.passed(), "{transport:?}\n{report}");

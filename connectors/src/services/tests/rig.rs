@@ -4,10 +4,14 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use axum::body::Body;
 use axum::extract::Path;
 use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::map_response;
+use axum::response::Response;
 use axum::routing::post;
 use axum::{Json, Router};
+use futures_util::TryStreamExt;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
     PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
@@ -17,10 +21,13 @@ use rmcp::transport::streamable_http_server::session::local::LocalSessionManager
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::{Map, Value, json};
-use tokio::sync::Notify;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
 use super::{listen, serve, until, with};
+use crate::conformance::Misbehaviour;
 
 /// Each tool, and whether it is read-only.
 const TOOLS: [(&str, bool); 6] =
@@ -46,6 +53,8 @@ pub(super) struct State {
     pub(super) release: Notify,
     /// Hangs up on the child that stands for a stdio server, which then exits.
     pub(super) kill: Notify,
+    /// The conformance kit's orders that are in force.
+    orders: watch::Sender<Vec<Misbehaviour>>,
 }
 
 #[derive(Clone, Default)]
@@ -89,7 +98,68 @@ impl Rig {
         self.0.log.lock().unwrap().push((tool.to_owned(), epoch));
     }
 
+    pub(super) fn misbehave(&self, order: Misbehaviour) {
+        self.0.orders.send_modify(|orders| match order {
+            Misbehaviour::None => orders.clear(),
+            Misbehaviour::ReleaseReplies => orders.retain(|it| *it != Misbehaviour::HoldReplies),
+            _ => orders.push(order),
+        });
+    }
+
+    fn is_told(&self, order: Misbehaviour) -> bool {
+        self.0.orders.borrow().contains(&order)
+    }
+
+    async fn wait_out(&self, order: Misbehaviour) {
+        self.0.orders.subscribe().wait_for(|orders| !orders.contains(&order)).await.unwrap();
+    }
+
+    fn copies_of(&self, reply: &[u8]) -> Vec<u8> {
+        reply.repeat(1 + usize::from(self.is_told(Misbehaviour::RepeatReplies)))
+    }
+
+    /// Returns a port that leads to `server`, and repeats replies when told to. No server can be made to do that.
+    async fn relay_to(&self, server: String) -> u16 {
+        let ((listener, port), rig) = (listen().await, self.clone());
+        tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                tokio::spawn(rig.clone().relay(client, server.clone()));
+            }
+        });
+        port
+    }
+
+    async fn relay(self, mut client: TcpStream, server: String) -> std::io::Result<()> {
+        let mut server = TcpStream::connect(server).await?;
+        client.set_nodelay(true).and(server.set_nodelay(true))?;
+        let (mut request, mut reply) = (vec![0; 1 << 16], vec![0; 1 << 16]);
+        loop {
+            tokio::select! {
+                read = client.read(&mut request) => match read? {
+                    0 => return Ok(()),
+                    length => server.write_all(&request[..length]).await?,
+                },
+                read = server.read(&mut reply) => match read? {
+                    0 => return Ok(()),
+                    length => client.write_all(&self.copies_of(&reply[..length])).await?,
+                },
+            }
+        }
+    }
+
     async fn act(&self, tool: &str, args: Value, epoch: Option<u64>) -> Result<Value, &'static str> {
+        self.wait_out(Misbehaviour::HoldRequests).await;
+        let answer = self.carry_out(tool, args, epoch).await;
+        let is_lost =
+            self.0.orders.send_if_modified(|it| it.pop_if(|it| *it == Misbehaviour::LoseReply).is_some());
+        if is_lost || self.is_told(Misbehaviour::FallSilent) {
+            std::future::pending::<()>().await;
+        }
+        self.wait_out(Misbehaviour::HoldReplies).await;
+        if self.is_told(Misbehaviour::AnnounceFault) { Ok(json!({ "alarm": "overload" })) } else { answer }
+    }
+
+    async fn carry_out(&self, tool: &str, args: Value, epoch: Option<u64>) -> Result<Value, &'static str> {
         if args["held"] == true {
             self.note("held", epoch);
             self.0.release.notified().await;
@@ -117,14 +187,23 @@ impl Rig {
             (name.to_owned(), json!({ "method": "POST", "path": format!("/{name}"), "readOnly": read_only }))
         };
         let (url, endpoints) = (serve(Router::new().route("/{tool}", post(act))).await, TOOLS.map(endpoint));
+        let url = format!("http://127.0.0.1:{}", self.relay_to(url.replace("http://", "")).await);
         json!({ "class": "RestConnector", "config": { "baseUrl": url, "endpoints": Map::from_iter(endpoints) } })
     }
 
     pub(super) fn mcp_router(&self, config: StreamableHttpServerConfig) -> Router {
         let rig = self.clone();
         let sessions = Arc::new(LocalSessionManager::default());
+        let repeater = self.clone();
+        let repeat_events = move |response: Response| {
+            let rig = repeater.clone();
+            let repeat =
+                |body: Body| Body::from_stream(body.into_data_stream().map_ok(move |it| rig.copies_of(&it)));
+            std::future::ready(response.map(repeat))
+        };
         Router::new()
             .nest_service("/mcp", StreamableHttpService::new(move || Ok(rig.clone()), sessions, config))
+            .layer(map_response(repeat_events))
     }
 
     pub(super) async fn http_mcp(&self, config: StreamableHttpServerConfig) -> Value {
@@ -148,6 +227,7 @@ impl Rig {
                 });
             }
         });
+        let port = self.relay_to(format!("127.0.0.1:{port}")).await;
         let script = format!("exec 3<>/dev/tcp/127.0.0.1/{port}; cat <&0 >&3 & exec cat <&3");
         let config = json!({ "command": "bash", "args": ["-c", script], "framing": "newline", "shutdownTimeoutMs": 0 });
         json!({ "class": "RemoteMcpConnector", "config": config })
