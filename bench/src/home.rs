@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::Signal;
+use rustix::process::{Signal, geteuid};
 use serde_json::{Value, json};
 use skillrt_rig::{Mosquitto, Process, free_port};
 use tempfile::TempDir;
@@ -38,6 +38,13 @@ impl Home {
         fs::create_dir(home.path().join("skills"))?;
         home.write("skillscript.config.json", settings)?;
         Ok(home)
+    }
+
+    /// Starts each command with no way to real-time priority.
+    pub(crate) fn without_real_time_rights(mut self) -> Self {
+        let as_root = ["setpriv", "--bounding-set=-sys_nice"].into_iter().filter(|_| geteuid().is_root());
+        self.program.splice(..0, as_root.chain(["prlimit", "--rtprio=0"]).map(OsString::from));
+        self
     }
 
     pub(crate) fn path(&self) -> &Path {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 use std::{hint, thread};
 
 use anyhow::Result;
@@ -14,21 +15,26 @@ use crate::wait_until;
 /// With the run that is measured, these fill the default `maxConcurrentRuns`.
 const SPINNING_SKILLS: usize = 31;
 
-/// A thread on each core that never sleeps, until this is dropped.
+/// Threads that never sleep, until this is dropped. A daemon that we start is in their scheduling group.
 pub(crate) struct BusyCores(Arc<AtomicBool>);
 
 impl BusyCores {
+    /// One for each core.
     pub(crate) fn start() -> Result<Self> {
-        let is_over = Arc::new(AtomicBool::new(false));
-        for _ in 0..thread::available_parallelism()?.get() {
+        Ok(Self::for_at_most(Duration::MAX, thread::available_parallelism()?.get()))
+    }
+
+    pub(crate) fn for_at_most(limit: Duration, threads: usize) -> Self {
+        let (is_over, started) = (Arc::new(AtomicBool::new(false)), Instant::now());
+        for _ in 0..threads {
             let is_over = Arc::clone(&is_over);
             thread::spawn(move || {
-                while !is_over.load(Relaxed) {
+                while !is_over.load(Relaxed) && started.elapsed() < limit {
                     hint::black_box(());
                 }
             });
         }
-        Ok(Self(is_over))
+        Self(is_over)
     }
 }
 

@@ -48,6 +48,12 @@ struct Options {
     /// Take this share of the usual number of samples
     #[arg(long, default_value_t = 1.0)]
     share: f64,
+    /// How many stops of each kind of motor the row `faults` makes
+    #[arg(long, default_value_t = 20_000)]
+    stops: usize,
+    /// How many busy loops run beside the daemon in the row `faults`
+    #[arg(long, default_value_t = 64)]
+    busy_loops: usize,
     /// The folder for the table, the plot and the homes. Its disk is the one that is measured
     #[arg(long, default_value = "target/bench")]
     out: PathBuf,

@@ -1,20 +1,22 @@
-//! A serial motor behind a pseudo-terminal, which notes when each line reaches it.
+//! Motors behind a pseudo-terminal or a broker, which note when each line reaches them.
 
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags};
 use serde_json::{Value, json};
+use skillrt_rig::Mosquitto;
 use skillrt_safety::RealTime;
 use skillrt_sim::Pty;
 
 use crate::PATIENCE;
+use crate::mqtt::{Client, Message};
 
 pub(crate) const DRIVE: &str = "DRIVE";
 pub(crate) const STOP: &str = "STOP";
@@ -27,6 +29,8 @@ const PRIORITY: u8 = 90;
 pub(crate) struct Line {
     pub text: String,
     pub at: Instant,
+    /// How long after that the motor had sent its answer, if it gives any.
+    pub answered_in: Duration,
 }
 
 /// Dropping it unplugs it.
@@ -105,6 +109,25 @@ impl Drop for Motor {
     }
 }
 
+/// Starts a motor that confirms each message until `broker` has gone. Returns its entry, and what it hears.
+pub(crate) fn behind_broker(broker: &Mosquitto, name: &str) -> Result<(Value, mpsc::Receiver<Line>)> {
+    let (commands, answers) = (format!("{name}/command"), format!("{name}/answer"));
+    let message = |line: &str| json!({ "topic": commands, "payload": line, "expect": { "topic": answers, "match": format!("^{line} DONE") } });
+    let config =
+        json!({ "url": broker.url(), "onAbort": message(STOP), "tools": { "drive": message(DRIVE) } });
+    let (mut client, (heard, lines)) = (Client::connect(broker.port, &[&commands])?, mpsc::channel());
+    thread::spawn(move || -> Result<()> {
+        RealTime::request(PRIORITY);
+        loop {
+            let Message { payload, at, .. } = client.next()?;
+            let text = String::from_utf8(payload)?;
+            client.publish(&answers, format!("{text} DONE"))?;
+            heard.send(Line { text, at, answered_in: at.elapsed() })?;
+        }
+    });
+    Ok((json!({ "class": "MqttConnector", "config": config }), lines))
+}
+
 fn listen(pty: &Pty, answers: bool, heard: &mpsc::Sender<Line>) -> Result<()> {
     RealTime::request(PRIORITY);
     let mut pending = String::new();
@@ -120,7 +143,7 @@ fn listen(pty: &Pty, answers: bool, heard: &mpsc::Sender<Line>) -> Result<()> {
                 // As from a UART, what nobody takes is lost.
                 _ = rustix::io::write(&pty.device, format!("{text} DONE\n").as_bytes());
             }
-            heard.send(Line { text: text.into(), at })?;
+            heard.send(Line { text: text.into(), at, answered_in: at.elapsed() })?;
             pending = rest.into();
         }
     }

@@ -2,6 +2,7 @@
 
 mod cron;
 mod events;
+mod faults;
 mod fleet;
 mod footprint;
 mod soak;
@@ -26,6 +27,8 @@ pub(crate) enum Measure {
     Estop,
     /// From SIGKILL to the stop bytes
     Kill,
+    /// False faults of healthy motors beside busy loops, with real-time rights and without
+    Faults,
     /// From a fleet event to the actuator's command
     Event,
     /// From `POST /event` to the command
@@ -52,6 +55,7 @@ impl Measure {
             Self::Lateness => stops::lateness(options),
             Self::Estop => stops::estop(options),
             Self::Kill => stops::kill(options),
+            Self::Faults => faults::measure(options),
             Self::Event => events::fleet_event(options),
             Self::Post => events::post(options),
             Self::Cron => cron::lateness(options),

@@ -7,7 +7,6 @@ mod broker;
 mod campaign;
 mod device;
 mod harness;
-mod priority;
 mod report;
 mod runtime;
 mod scenario;
@@ -19,6 +18,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
+use skillrt_rig::priority;
 
 use crate::harness::Sabotage;
 

@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow};
 const PRIORITY: &str = "10";
 
 /// Starts threads and processes that stand in for hardware. They inherit the priority.
-pub(crate) fn as_hardware<T: Send>(start: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+pub fn as_hardware<T: Send>(start: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let raised = || {
         raise_this_thread(&[]);
         start()
@@ -19,7 +19,7 @@ pub(crate) fn as_hardware<T: Send>(start: impl FnOnce() -> Result<T> + Send) -> 
 }
 
 /// Raises a thread that injects faults and notes when, but nothing that it starts. Returns whether that was allowed.
-pub(crate) fn observe() -> bool {
+pub fn observe() -> bool {
     raise_this_thread(&["--reset-on-fork"])
 }
 
