@@ -148,6 +148,8 @@ fn a_sensor_that_has_only_a_retained_value_fails_after_its_age_limit_and_says_wh
     for _ in 0..2 {
         home.execute("feel").exited(1).says(&["only a retained message", "maxAgeMs"]);
     }
+    let slow = sensor_home(&broker.url(), json!({ "subscribe": "arm/force", "maxAgeMs": 3_600_000 }));
+    slow.run(&["call", "arm.force", "timeout=2s"]).exited(1).says(&["retained, so its age is unknown"]);
 }
 
 #[test]

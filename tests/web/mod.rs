@@ -4,6 +4,7 @@ mod access;
 mod dashboard;
 mod events;
 mod flood;
+mod framing;
 mod mcp_clients;
 mod services;
 mod signing;

@@ -162,7 +162,8 @@ impl Client {
     fn hear(&self, message: Received, events: &mut Vec<Event<Mqtt>>) {
         let payload = message.payload.as_deref().unwrap_or(b"(too large)");
         let words = shown(&message.topic, payload);
-        self.link.hear_message(&words);
+        let remark = if message.retained { "(retained, so its age is unknown) " } else { "" };
+        self.link.hear_message(&[remark.as_bytes(), &words].concat());
         for (tool, _) in self.config.tools.iter().filter(|(_, tool)| {
             tool.subscribe.as_ref().is_some_and(|filter| topic_matches(filter, &message.topic))
         }) {

@@ -33,6 +33,11 @@ pub(super) trait Service: Send + Sync + 'static {
         std::future::pending().await
     }
 
+    /// See [`Connector::delay_cause`].
+    fn delay_cause(&self) -> Option<String> {
+        None
+    }
+
     async fn tools(&self) -> Result<Vec<ToolSpec>, ConnectorError>;
 
     /// Refuses what [`Service::send`] could not encode, so that it arms nothing.
@@ -225,6 +230,10 @@ impl Connector for ServiceConnector {
 
     fn max_blind(&self, _tool: &str) -> Option<Duration> {
         Some(self.max_blind)
+    }
+
+    fn delay_cause(&self) -> Option<String> {
+        self.far_end.service.delay_cause()
     }
 
     fn last_heard(&self) -> Option<String> {

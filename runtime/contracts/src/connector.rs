@@ -55,6 +55,11 @@ pub trait Connector: Send + Sync {
     /// Calls one tool and returns its result.
     async fn call(&self, call: Call<'_>) -> Result<Value, ConnectorError>;
 
+    /// Why no call can be answered just now, with any cure, for the error of one that runs out of time meanwhile.
+    fn delay_cause(&self) -> Option<String> {
+        None
+    }
+
     /// What the far end last said, with its odd bytes spelt out, for the error of a call that got no answer.
     ///
     /// Empty if it has said nothing, and `None` if the connector does not keep that.
@@ -66,8 +71,11 @@ pub trait Connector: Send + Sync {
     async fn close(&self) {}
 }
 
-/// The end of an error for a call that got no answer: what the far end last said, if the connector keeps that.
+/// The end of an error for a call that got no answer: what held it up, or else what the far end last said.
 pub fn quote_last_heard(connector: &dyn Connector) -> String {
+    if let Some(cause) = connector.delay_cause() {
+        return format!("; {cause}");
+    }
     match connector.last_heard().as_deref() {
         None => String::new(),
         Some("") => "; nothing has been heard from the device".to_owned(),

@@ -125,7 +125,9 @@ impl Host {
         let mut commanded = self.connectors().iter().filter(|wired| needs.commanded.contains(&wired.index));
         let wired =
             commanded.find(|wired| matches!(wired.link.state(), LinkState::Opening | LinkState::Down(_)))?;
-        Some(wired.unreachable("its link did not open within maxStartDelayMs"))
+        let cause = wired.connector.delay_cause().map(|cause| format!("; {cause}")).unwrap_or_default();
+        let cause = self.wiring().secrets().masked(cause);
+        Some(wired.unreachable(format!("its link did not open within maxStartDelayMs{cause}")))
     }
 
     pub(crate) async fn close_links(&self, patience: Duration) {

@@ -31,6 +31,9 @@ const FLOOD: u32 = 2000;
 /// The time allowed, once the process or its output has ended, for its last words and its status to come.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 const STDERR_KEPT: usize = 2048;
+const NEWLINE_CURE: &str =
+    r#"; it may need "framing": "newline", as every server built with an MCP SDK does"#;
+const LSP_CURE: &str = r#"; it may need "framing": "lsp""#;
 
 /// How to start the server.
 pub(super) struct Launch {
@@ -112,6 +115,13 @@ impl Child {
         self.dialect.get().is_some()
     }
 
+    pub(super) fn delay_cause(&self) -> Option<String> {
+        let Launch { program, framing, .. } = &*self.launch;
+        let cure = if *framing == Framing::Lsp { NEWLINE_CURE } else { LSP_CURE };
+        (*self.phase.borrow() == Phase::Starting)
+            .then(|| format!("{program} has not answered the handshake{cure}"))
+    }
+
     pub(super) fn has_ended(&self) -> bool {
         matches!(*self.phase.borrow(), Phase::Ended(_))
     }
@@ -175,7 +185,12 @@ impl Child {
             () = overstay => "was shut down".to_owned(),
             never = self.keep_last_words(stderr) => match never {},
         };
-        format!("{program} {fate}{}", if self.has_served() { String::new() } else { self.last_words() })
+        if self.has_served() {
+            return format!("{program} {fate}");
+        }
+        // A server that reads lines may meet our header with silence, with an error, or by exiting.
+        let cure = if self.launch.framing == Framing::Lsp { NEWLINE_CURE } else { "" };
+        format!("{program} {fate}{cure}{}", self.last_words())
     }
 
     /// Whether a frame is still wanted is decided just before its first byte, and it is then written whole (S3).
@@ -248,13 +263,9 @@ impl Child {
         let Launch { hello, init_timeout, framing, .. } = &*self.launch;
         let answer =
             timeout(*init_timeout, self.request("initialize", hello.params(), &Flight::call())).await;
-        let other_framing = if *framing == Framing::Lsp { "newline" } else { "lsp" };
+        let cure = if *framing == Framing::Newline { LSP_CURE } else { "" };
         let dialect = answer
-            .map_err(|_| {
-                format!(
-                    "did not answer within {init_timeout:?}; it may need \"framing\": \"{other_framing}\""
-                )
-            })?
+            .map_err(|_| format!("did not answer within {init_timeout:?}{cure}"))?
             .and_then(|answer| hello.agree(answer))
             .map_err(|error| format!("refused the handshake: {error}"))?;
         if !self.dialect.get_or_init(|| dialect).is_stateless() {

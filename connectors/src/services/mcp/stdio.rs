@@ -146,6 +146,10 @@ impl Service for StdioMcp {
         }
     }
 
+    fn delay_cause(&self) -> Option<String> {
+        self.current().ok()?.delay_cause()
+    }
+
     async fn tools(&self) -> Result<Vec<ToolSpec>, ConnectorError> {
         self.for_lane(Lane::Call).await?.list_tools().await
     }
