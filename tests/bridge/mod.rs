@@ -1,6 +1,7 @@
 //! `execute` over the bridge, judged by the simulated robot's pins and by the frames on its cable.
 
 mod commands;
+mod dock;
 mod link;
 mod stops;
 
