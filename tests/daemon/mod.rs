@@ -4,6 +4,7 @@ mod control;
 mod crashes;
 mod credentials;
 mod estop;
+mod holds;
 mod last_resort;
 mod ownership;
 mod settings;

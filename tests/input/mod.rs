@@ -3,4 +3,6 @@
 mod cases;
 #[cfg(feature = "web")]
 mod limits;
+#[cfg(feature = "web")]
+mod memory;
 mod saved;

@@ -1,12 +1,19 @@
 //! Holds JSON from outside to the limits before it is parsed. As a tree, `[0,0,0...]` takes forty times its length.
 
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
 /// The most levels that the JSON parser takes, for a reader that leaves `maxNestingDepth` to the engine.
 pub const DEEPEST: usize = 127;
 
 /// What each item of a list or an object counts for against `maxValueBytes`, as it does within a run.
 const ITEM_BYTES: usize = 16;
+
+/// About what each part of a tree takes in memory, beside its text.
+const NODE_BYTES: usize = 80;
+const OBJECT_BYTES: usize = 320;
+const FIELD_BYTES: usize = 64;
+const STRING_BYTES: usize = 32;
 
 /// Why JSON was not parsed. The text continues a sentence that names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -19,20 +26,66 @@ pub enum PastLimit {
     Depth,
 }
 
+/// The bytes of `text` that are outside its strings, with a quote for each string. Text that opens no list or object
+/// has none.
+fn structure(text: &[u8]) -> impl Iterator<Item = u8> {
+    let is_tree = matches!(text.trim_ascii_start().first(), Some(b'[' | b'{'));
+    let mut bytes = if is_tree { text } else { &[] }.iter().copied();
+    std::iter::from_fn(move || {
+        let byte = bytes.next()?;
+        while byte == b'"'
+            && let Some(quoted) = bytes.next().filter(|quoted| *quoted != b'"')
+        {
+            if quoted == b'\\' {
+                bytes.next();
+            }
+        }
+        Some(byte)
+    })
+}
+
+/// About how much memory `text` would take once it is parsed, beyond its own length.
+pub fn tree_bytes(text: &[u8]) -> usize {
+    let bytes_of = |byte| match byte {
+        b',' => NODE_BYTES,
+        b'[' => 2 * NODE_BYTES,
+        b'{' => OBJECT_BYTES,
+        b':' => FIELD_BYTES,
+        b'"' => STRING_BYTES,
+        _ => 0,
+    };
+    structure(text).map(bytes_of).fold(0, usize::saturating_add)
+}
+
+/// About how much memory `value` takes, as a tree or as JSON text, whichever is more.
+pub fn value_bytes(value: &Value) -> usize {
+    match value {
+        Value::String(text) => text_bytes(text),
+        Value::Array(items) => NODE_BYTES + items.iter().map(value_bytes).sum::<usize>(),
+        Value::Object(fields) => OBJECT_BYTES + fields_bytes(fields),
+        _ => NODE_BYTES,
+    }
+}
+
+/// [`value_bytes`] for the fields of an object.
+pub fn fields_bytes(fields: &serde_json::Map<String, Value>) -> usize {
+    fields.iter().map(|(key, field)| FIELD_BYTES + key.len() + value_bytes(field)).sum()
+}
+
+/// [`value_bytes`] for a string. JSON spells most control characters with six bytes.
+pub fn text_bytes(text: &str) -> usize {
+    let escapes = text.bytes().filter(|byte| *byte < b' ' && *byte != b'\n').count();
+    NODE_BYTES + STRING_BYTES + text.len() + 5 * escapes
+}
+
 /// Goes through `text` once, and builds nothing. Text that opens no list or object passes.
 pub fn check(text: &[u8], value_bytes: usize, most_levels: usize) -> Result<(), PastLimit> {
-    if !matches!(text.trim_ascii_start().first(), Some(b'[' | b'{')) {
-        return Ok(());
-    }
-    let (mut items, mut depth, mut deepest, mut is_quoted) = (0, 0_usize, 0, false);
-    let mut bytes = text.iter();
-    while let Some(byte) = bytes.next() {
-        match (is_quoted, byte) {
-            (_, b'"') => is_quoted = !is_quoted,
-            (true, b'\\') => _ = bytes.next(),
-            (false, b',') => items += 1,
-            (false, b'[' | b'{') => (items, depth, deepest) = (items + 1, depth + 1, deepest.max(depth + 1)),
-            (false, b']' | b'}') => depth = depth.saturating_sub(1),
+    let (mut items, mut depth, mut deepest) = (0, 0_usize, 0);
+    for byte in structure(text) {
+        match byte {
+            b',' => items += 1,
+            b'[' | b'{' => (items, depth, deepest) = (items + 1, depth + 1, deepest.max(depth + 1)),
+            b']' | b'}' => depth = depth.saturating_sub(1),
             _ => {}
         }
         if items > value_bytes / ITEM_BYTES {

@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod connector;
 pub mod json;
+pub mod memory;
 pub mod run;
 pub mod status;
 pub mod store;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 use skillrt_contracts::connector::Connector;
+use skillrt_contracts::memory::{Account, Budget, Claim};
 use skillrt_contracts::run::{RunResult, SafetyStop, TraceOp, Trigger};
 use skillrt_lang::program::ValueLimits;
 use skillrt_safety::Run;
@@ -16,12 +17,23 @@ use crate::{Environment, Registry, Skill, SkillSource, exit};
 /// Runs skills. It keeps nothing between runs, and any number may be under way at once.
 pub struct Engine {
     setup: Setup,
+    memory: Budget,
 }
 
 impl Engine {
     /// An engine that works by `setup`.
     pub fn new(setup: Setup) -> Self {
-        Self { setup }
+        Self { setup, memory: Budget::default() }
+    }
+
+    /// Limits the memory of all its runs together, and of the outcomes that have not been dropped yet.
+    pub fn with_total_bytes(self, limit: usize) -> Self {
+        Self { memory: Budget::new(limit), ..self }
+    }
+
+    /// That memory, for what waits to become a run.
+    pub fn memory(&self) -> &Budget {
+        &self.memory
     }
 
     /// Runs a skill to its end. The ceiling and `# Deadline:` count from this call, so open links first.
@@ -30,7 +42,9 @@ impl Engine {
     /// [`Safety`](skillrt_safety::Safety), which still gives an outcome. If this future is dropped instead,
     /// the machine stops when `run` is.
     pub async fn run(&self, request: RunRequest, run: &Run) -> Outcome {
-        exit::run_to_end(&self.setup, &request, run).await
+        let claim = if self.setup.may_command_device(&request) { Claim::Motion } else { Claim::Ordinary };
+        let account = self.memory.account(claim);
+        account.scope(std::pin::pin!(exit::run_to_end(&self.setup, &request, run, account.clone()))).await
     }
 }
 
@@ -51,6 +65,12 @@ pub struct Setup {
     /// For testing skills: takes `shell`, `file_read` and `file_write` as its tools, so that no program is started
     /// and no file opened.
     pub stand_in: Option<Arc<dyn Connector>>,
+}
+
+impl Setup {
+    pub(crate) fn may_command_device(&self, request: &RunRequest) -> bool {
+        request.skill.authority.arm && self.connectors.has_device()
+    }
 }
 
 /// Takes the names of a connector and a tool, and the tool's result. It must not block.
@@ -188,4 +208,6 @@ pub struct Outcome {
     pub duration: Duration,
     /// The root skill's deadline or the ceiling, whichever was shorter.
     pub time_limit: Option<Duration>,
+    /// Counts the result against the engine's total. Keep it for as long as the result.
+    pub memory: Account,
 }

@@ -1,23 +1,30 @@
 //! A run from its start to its one exit: stop what is armed, then render, then make the record.
 
-use std::time::Instant;
-
 use skillrt_contracts::connector::quote_last_heard;
+use skillrt_contracts::memory::Account;
 use skillrt_contracts::run::{
-    RunDetails, RunError, RunResult, SafetyStop, SkillName, StopReason, StopTimeline, UncertainEffect, class,
+    RunDetails, RunError, RunResult, SafetyStop, SkillName, UncertainEffect, class,
 };
-use skillrt_safety::{self as safety, Cut, Ending, Run, StopReport};
+use skillrt_safety::{Cut, Ending, Run, StopReport};
 
 use crate::frame::{Frame, Place};
 use crate::halt::{Failure, Halt};
 use crate::session::{Bound, Session};
+use crate::stop_record::{stop_record, timeline};
 use crate::{Outcome, RunRequest, Setup};
 
-pub(crate) async fn run_to_end(setup: &Setup, request: &RunRequest, run: &Run) -> Outcome {
-    let mut session = Session::new(setup, request, run);
+pub(crate) async fn run_to_end(setup: &Setup, request: &RunRequest, run: &Run, account: Account) -> Outcome {
+    let mut session = Session::new(setup, request, run, account);
     let skill = &request.skill;
     let author = skill.author.as_deref();
-    let place = Place { depth: 1, author, authority: skill.authority, abandon_at: None, outer_bytes: 0 };
+    let place = Place {
+        depth: 1,
+        author,
+        authority: skill.authority,
+        abandon_at: None,
+        outer_bytes: 0,
+        outer_overhead: 0,
+    };
     let mut frame = Frame::new(&mut session, skill, place);
     let admitted = frame.admit();
     let time_limit = frame.session.bound.map(|bound| bound.length);
@@ -25,6 +32,7 @@ pub(crate) async fn run_to_end(setup: &Setup, request: &RunRequest, run: &Run) -
         Ok(()) => frame.run_as_root().await,
         Err(halt) => (failed_whole(request, &halt), false),
     };
+    session.memory.keep_result(&mut result);
 
     if !was_cut && result.errors.is_empty() && session.uncertain.is_empty() {
         run.hold();
@@ -44,7 +52,8 @@ pub(crate) async fn run_to_end(setup: &Setup, request: &RunRequest, run: &Run) -
 
     let (started_at_ms, duration) = (session.pace.started_at_ms, run.safety().now() - session.pace.started);
     let (ops, ops_omitted) = session.log.into_trace(&skill.program, started_at_ms);
-    Outcome { result, ops, ops_omitted, stops, armed: session.armed, started_at_ms, duration, time_limit }
+    let (armed, memory) = (session.armed, session.memory.account);
+    Outcome { result, ops, ops_omitted, stops, armed, started_at_ms, duration, time_limit, memory }
 }
 
 impl Frame<'_, '_> {
@@ -188,31 +197,9 @@ impl Session<'_> {
     }
 
     fn stop_record(&self, report: &StopReport) -> SafetyStop {
-        let between = |from, to: Instant| to.saturating_duration_since(from).as_micros() as f64 / 1e3;
-        let offset = |at| between(self.pace.started, at);
-        let confirmed_at = (report.confirmed == Some(true)).then_some(report.settled_at);
         SafetyStop {
-            connector: self.run.safety().actuator_name(report.actuator).to_string(),
-            reason: match report.reason {
-                safety::StopReason::RunEnd => StopReason::RunEnd,
-                safety::StopReason::Requested => StopReason::Requested,
-                safety::StopReason::Deadline => StopReason::Deadline,
-                safety::StopReason::Timeout => StopReason::Timeout,
-                safety::StopReason::Error => StopReason::Error,
-                safety::StopReason::Cancelled => StopReason::Cancelled,
-                safety::StopReason::Preempted => StopReason::Preempted,
-                safety::StopReason::Estop => StopReason::Estop,
-                safety::StopReason::Shutdown => StopReason::Shutdown,
-                safety::StopReason::LinkLost => StopReason::LinkLost,
-            },
-            confirmed: report.confirmed,
-            latency_ms: confirmed_at.or(report.written_at).map(|at| between(report.due_at, at)),
-            timeline: Some(StopTimeline {
-                armed_ms: report.armed_at.map(offset),
-                cut_ms: offset(report.due_at),
-                written_ms: report.written_at.map(offset),
-                confirmed_ms: confirmed_at.map(offset),
-            }),
+            timeline: Some(timeline(report, self.pace.started)),
+            ..stop_record(self.run.safety(), report)
         }
     }
 }

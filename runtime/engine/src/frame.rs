@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use serde_json::{Map, json};
 use skillrt_contracts::run::{Fallback, RunError};
-use skillrt_lang::program::{Evaluator, Op, Program, Slot, Target, Template, TimeLimit, Value, Variables};
+use skillrt_lang::program::{
+    Evaluator, Meter, Op, Program, Slot, Target, Template, TimeLimit, Value, Variables,
+};
 use skillrt_safety::Ending;
 
 use crate::halt::{Failure, Halt, LIMIT_EXCEEDED};
@@ -35,6 +37,7 @@ pub(crate) struct Frame<'f, 'a> {
     pub(crate) buffer: String,
     /// The memory of the records above, and of the skills that wait for this one.
     held_bytes: usize,
+    held_overhead: usize,
 }
 
 /// Where a skill stands among those of its run.
@@ -48,6 +51,8 @@ pub(crate) struct Place<'f> {
     pub(crate) abandon_at: Option<Instant>,
     /// The memory of the skills that wait for this one.
     pub(crate) outer_bytes: usize,
+    /// What their small items take beyond that. It counts against the total of all runs only.
+    pub(crate) outer_overhead: usize,
 }
 
 impl<'f, 'a> Frame<'f, 'a> {
@@ -67,6 +72,7 @@ impl<'f, 'a> Frame<'f, 'a> {
             last_bound: None,
             buffer: String::new(),
             held_bytes: place.outer_bytes,
+            held_overhead: place.outer_overhead,
         }
     }
 
@@ -77,7 +83,7 @@ impl<'f, 'a> Frame<'f, 'a> {
 
     #[inline]
     pub(crate) fn evaluator(&mut self) -> Evaluator<'_> {
-        Evaluator::new(&self.variables, &mut self.session.pace)
+        Evaluator::new(&self.variables, self.session)
     }
 
     /// Binds the ambient variables and the inputs, and returns the skill's own `# Deadline:`.
@@ -109,7 +115,10 @@ impl<'f, 'a> Frame<'f, 'a> {
     fn bind_json(&mut self, slot: Slot, json: &serde_json::Value) -> Result<(), Halt> {
         let limits = self.session.setup.limits.of_a_value();
         Ok(match json.as_str() {
-            Some(text) => self.variables.set_literal(slot, text),
+            Some(text) => {
+                self.session.before_parsing(text)?;
+                self.variables.set_literal(slot, text)
+            }
             None => self.variables.set(slot, Value::from_json(json.clone(), limits)?),
         }?)
     }
@@ -227,9 +236,24 @@ impl<'f, 'a> Frame<'f, 'a> {
     }
 
     #[inline]
-    pub(crate) fn check_memory(&self, more: usize) -> Result<(), Halt> {
-        let limit = self.session.setup.limits.run_bytes;
-        if self.memory().saturating_add(more) <= limit { Ok(()) } else { Err(out_of_memory(limit)) }
+    pub(crate) fn overhead(&self) -> usize {
+        self.held_overhead + self.variables.overhead()
+    }
+
+    #[inline]
+    pub(crate) fn check_memory(&mut self, more: usize) -> Result<(), Halt> {
+        let (bytes, limit) = (self.memory().saturating_add(more), self.session.setup.limits.run_bytes);
+        if bytes > limit {
+            return Err(out_of_memory(limit));
+        }
+        let bytes = bytes + self.overhead();
+        Ok(self.session.memory.keep(bytes)?)
+    }
+
+    /// Gives back what the last ops needed only for a moment.
+    pub(crate) fn settle_memory(&mut self) {
+        let bytes = self.memory() + self.overhead();
+        self.session.memory.settle(bytes);
     }
 
     /// Checks the run's memory after `slot` has grown. The slot is emptied if need be, so that `else:` has room.
@@ -238,15 +262,22 @@ impl<'f, 'a> Frame<'f, 'a> {
         self.check_memory(0).map(|()| slot).inspect_err(|_| self.variables.unset(slot))
     }
 
-    /// Counts memory that no variable holds: a record, or the list of a loop.
+    /// Counts memory that no variable holds, such as a record.
     pub(crate) fn hold(&mut self, bytes: usize) -> Result<(), Halt> {
         self.check_memory(bytes)?;
         self.held_bytes += bytes;
         Ok(())
     }
 
-    pub(crate) fn release(&mut self, bytes: usize) {
-        self.held_bytes -= bytes;
+    /// Counts the list of a loop, until [`Self::release_list`].
+    pub(crate) fn hold_list(&mut self, list: &Value) -> Result<(), Halt> {
+        self.held_overhead += list.overhead();
+        self.hold(list.size()).inspect_err(|_| self.held_overhead -= list.overhead())
+    }
+
+    pub(crate) fn release_list(&mut self, list: &Value) {
+        self.held_bytes -= list.size();
+        self.held_overhead -= list.overhead();
     }
 
     pub(crate) fn emit(&mut self, text: String) -> Result<(), Halt> {

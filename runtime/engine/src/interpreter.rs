@@ -6,7 +6,7 @@
 use std::slice;
 use std::sync::Arc;
 
-use skillrt_lang::program::{Action, Assigned, Effect, Evaluator, Mark, Op, Slot, Target, Value};
+use skillrt_lang::program::{Action, Assigned, Effect, Evaluator, Mark, Meter, Op, Slot, Target, Value};
 
 use crate::frame::Frame;
 use crate::halt::{Failure, Halt, MISSING_SKILL, OP_ERROR, SHELL_NOT_ALLOWED};
@@ -71,7 +71,7 @@ impl<'f> Frame<'f, '_> {
         let mut walk = Walk { rest: ops.iter(), open: Vec::new(), last_bound: None };
         let mut outcome = self.walk(target, &mut walk).await;
         for open in walk.open.iter().rev() {
-            self.release(open.repeat.as_ref().map_or(0, |repeat| repeat.list.size()));
+            open.repeat.iter().for_each(|repeat| self.release_list(&repeat.list));
             outcome = self.end_op(open.op, open.started_ms, outcome);
         }
         outcome.map(|()| walk.last_bound)
@@ -85,6 +85,7 @@ impl<'f> Frame<'f, '_> {
                     tokio::task::yield_now().await;
                     self.session.pace.refresh();
                     self.buffer = String::new();
+                    self.settle_memory();
                     self.window_of(None)?;
                 }
                 Pause::Effect(op, effect) => {
@@ -92,6 +93,7 @@ impl<'f> Frame<'f, '_> {
                     let outcome = self.effect(target, self.program.listing[op.id].kind, effect).await;
                     let outcome =
                         outcome.and_then(|bound| self.check_unread(target, walk.ahead()).map(|()| bound));
+                    self.settle_memory();
                     self.session.pace.read_clock();
                     self.session.pace.step(STEPS_PER_EFFECT);
                     walk.last_bound = self.end_op(op, started_ms, outcome)?.or(walk.last_bound);
@@ -147,7 +149,7 @@ impl<'f> Frame<'f, '_> {
             }
             Action::Foreach(variable, items, body) => {
                 let (list, mark) = (self.evaluator().items(items)?, self.variables.mark());
-                self.hold(list.size())?;
+                self.hold_list(&list)?;
                 let repeat =
                     Repeat { variable: *variable, list, next: 0, body, mark, bound_before: walk.last_bound };
                 self.open(op, &[], Some(repeat), walk);
@@ -178,7 +180,7 @@ impl<'f> Frame<'f, '_> {
                 return Ok(());
             }
             self.variables.unset_since(repeat.mark);
-            self.release(repeat.list.size());
+            self.release_list(&repeat.list);
         }
         let open = walk.open.pop().expect("only an open block ends");
         walk.rest = open.after;
@@ -187,10 +189,13 @@ impl<'f> Frame<'f, '_> {
 
     #[inline]
     fn set(&mut self, slot: Slot, value: &Assigned) -> Result<Slot, Halt> {
-        let mut evaluator = Evaluator::new(&self.variables, &mut self.session.pace);
+        let mut evaluator = Evaluator::new(&self.variables, self.session);
         match evaluator.assigned(value, &mut self.buffer)? {
             Some(constant) => self.variables.set(slot, constant)?,
-            None => self.variables.set_literal(slot, &self.buffer)?,
+            None => {
+                self.session.before_parsing(&self.buffer)?;
+                self.variables.set_literal(slot, &self.buffer)?;
+            }
         }
         self.keep(slot)
     }

@@ -23,6 +23,7 @@ impl Frame<'_, '_> {
             return Ok(Vec::new());
         }
         let program = self.program;
+        self.borrow_for_result()?;
         let template = self.optional_text(program.template.as_ref())?;
         let mut rendered = Vec::new();
         for output in &program.outputs {
@@ -40,6 +41,16 @@ impl Frame<'_, '_> {
             rendered.push(Rendered { kind: output.kind, key: output.key.clone(), agent, value });
         }
         Ok(rendered)
+    }
+
+    /// The outputs and the returned variables are copies. As JSON, a list takes up to five times its size.
+    fn borrow_for_result(&self) -> Result<(), Halt> {
+        let is_output = self.program.template.is_none() && self.transcript.is_empty();
+        let slots = self.program.returns.iter().copied().chain(self.last_bound.filter(|_| is_output));
+        let values = slots.filter_map(|slot| self.variables.get(slot));
+        let values =
+            values.map(|value| value.overhead() + value.size() * if value.overhead() > 0 { 5 } else { 1 });
+        Ok(self.session.memory.borrow(values.chain(self.transcript.iter().map(String::len)).sum())?)
     }
 
     fn last_value(&self) -> Option<Value> {

@@ -2,10 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use skillrt_contracts::memory::Account;
 use skillrt_contracts::run::UncertainEffect;
 use skillrt_safety::{Run, Scope, StopReason};
 
 use crate::halt::Halt;
+use crate::memory::RunMemory;
 use crate::op_log::OpLog;
 use crate::time::Pace;
 use crate::{RunRequest, Setup};
@@ -15,6 +17,7 @@ pub(crate) struct Session<'a> {
     pub(crate) request: &'a RunRequest,
     pub(crate) run: &'a Run,
     pub(crate) pace: Pace<'a>,
+    pub(crate) memory: RunMemory,
     pub(crate) log: OpLog,
     pub(crate) uncertain: Vec<UncertainEffect>,
     pub(crate) armed: bool,
@@ -46,16 +49,17 @@ pub(crate) struct Outer {
 }
 
 impl<'a> Session<'a> {
-    pub(crate) fn new(setup: &'a Setup, request: &'a RunRequest, run: &'a Run) -> Self {
+    pub(crate) fn new(setup: &'a Setup, request: &'a RunRequest, run: &'a Run, account: Account) -> Self {
         Self {
             setup,
             request,
             run,
             pace: Pace::new(run),
+            memory: RunMemory::new(account, setup.limits.value_bytes),
             log: OpLog::new(setup.limits.trace_ops),
             uncertain: Vec::new(),
             armed: false,
-            reaches_device: request.skill.authority.arm && setup.connectors.has_device(),
+            reaches_device: setup.may_command_device(request),
             bound: None,
             cut_op: None,
             overtaken: None,

@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use skillrt_connectors::Context;
+use skillrt_contracts::memory::Account;
 use skillrt_contracts::run::RunResult;
 use skillrt_contracts::store::StoreError;
 use skillrt_contracts::trace::TraceRecord;
@@ -17,12 +19,17 @@ use crate::catalog::{Catalog, CompiledSkill};
 use crate::settings::{ConfigError, Settings};
 use crate::{Caller, Host, Rejection, Role, Setup, Wired};
 
+/// After a smaller run, the allocator keeps the memory for the next.
+const LARGE_RUN_BYTES: usize = 2 << 20;
+
 /// What came of a run that started.
 pub(crate) struct Ran {
     pub result: RunResult,
     /// Complete, but for the time of its end.
     pub trace: TraceRecord,
     pub armed: bool,
+    /// Counts the result against `maxTotalRunBytes`.
+    pub memory: Option<Account>,
 }
 
 pub(crate) fn engine(
@@ -33,7 +40,8 @@ pub(crate) fn engine(
 ) -> Result<Engine, ConfigError> {
     let (settings, traces) = (&setup.settings, setup.traces.clone());
     let rules = engine_rules(settings);
-    Ok(Engine::new(skillrt_engine::Setup {
+    skillrt_safety::keep_little_free_memory();
+    let engine = Engine::new(skillrt_engine::Setup {
         policy: skillrt_engine::Policy {
             fs_allowlist: settings.policy.fs_allowlist.clone(),
             protected_paths: protected_paths(setup),
@@ -47,7 +55,8 @@ pub(crate) fn engine(
             Box::new(move |connector, tool, result| traces.observe_shape(connector, tool, result))
         }),
         ..rules
-    }))
+    });
+    Ok(engine.with_total_bytes(settings.limits.total_run_bytes))
 }
 
 /// The operator's limits, in an engine that can reach no connector and no file.
@@ -199,6 +208,10 @@ pub(crate) async fn run(
     entry.into_iter().for_each(|entry| run.journal_to(entry));
     host.catch_up_cancel(&job.id);
     let outcome = host.engine().run(request, &run).await;
+    if outcome.armed {
+        host.admission().incidents.adopt(host, job, &run, &outcome.stops);
+        host.catch_up_cancel(&job.id);
+    }
 
     let (result, is_timed) = (outcome.result, outcome.time_limit.is_some() || !outcome.stops.is_empty());
     let trace = TraceRecord {
@@ -215,5 +228,16 @@ pub(crate) async fn run(
         deadline_ms: outcome.time_limit.map(|limit| limit.as_micros() as f64 / 1e3),
         ..job.blank_trace()
     };
-    Ok(Ran { result, trace, armed: outcome.armed })
+    if outcome.memory.peak() >= LARGE_RUN_BYTES {
+        host.spawn(return_memory(host.clone()));
+    }
+    Ok(Ran { result, trace, armed: outcome.armed, memory: Some(outcome.memory) })
+}
+
+/// Hands the memory of a large run back to the system: its variables now, and its result once that has been sent.
+async fn return_memory(host: Host) {
+    for delay in [Duration::ZERO, Duration::from_secs(1)] {
+        tokio::time::sleep(delay).await;
+        host.blocking(|_| skillrt_safety::return_free_memory()).await;
+    }
 }

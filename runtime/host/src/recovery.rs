@@ -8,7 +8,7 @@ use skillrt_contracts::trace::TraceRecord;
 use skillrt_safety::{ActuatorState, IdleStop, Interrupted, JournalEntry, Recovery};
 use skillrt_store::Followup;
 
-use crate::admission::{Job, fired};
+use crate::admission::{HOLD, Job, fired};
 use crate::{Host, clock, records, supervisor};
 
 const NOTE_VERSION: u32 = 1;
@@ -26,13 +26,16 @@ struct Note {
 }
 
 pub(crate) fn note_of(job: &Job) -> String {
-    let mut trace = job.blank_trace();
+    note_of_trace(job.blank_trace(), job.event_id.clone())
+}
+
+pub(crate) fn note_of_trace(mut trace: TraceRecord, event_id: Option<String>) -> String {
     let names = [&mut trace.skill_name, &mut trace.trigger.name].into_iter();
     for name in names.chain(&mut trace.trigger.trigger_id).chain(&mut trace.identity.agent_id) {
         name.truncate(name.floor_char_boundary(NOTE_NAME_BYTES));
         name.retain(|c| !c.is_control());
     }
-    let note = Note { version: NOTE_VERSION, trace, event_id: job.event_id.clone() };
+    let note = Note { version: NOTE_VERSION, trace, event_id };
     serde_json::to_string(&note).expect("a note has only text keys")
 }
 
@@ -80,7 +83,8 @@ pub(crate) async fn recover(host: &Host, recovery: Recovery) {
                 .push(UncertainEffect { reason, ..UncertainEffect::issued("$", &actuator) });
             trace.safety_stops.push(stop_of(host, actuator, stopped_within));
         }
-        record(host, trace, event_id, "the runtime died during this run", Some(entry));
+        let what = if trace.trigger.source == HOLD { "hold" } else { "run" };
+        record(host, trace, event_id, &format!("the runtime died during this {what}"), Some(entry));
     }
     if found == 0 && (recovery.incomplete || recovery.damaged.is_some()) {
         let message = "the runtime lost power or was not shut down; a run of its last second may be missing";
@@ -89,7 +93,7 @@ pub(crate) async fn recover(host: &Host, recovery: Recovery) {
     tracing::warn!("the last runtime did not shut down cleanly, and {found} of its runs were interrupted");
 }
 
-fn runtime_trace() -> TraceRecord {
+pub(crate) fn runtime_trace() -> TraceRecord {
     TraceRecord::new(
         skillrt_store::new_run_id().to_string(),
         RUNTIME.to_owned(),
@@ -120,7 +124,17 @@ fn record(
     trace.errors.push(RunError::new("(root)", "execute_skill", class::RUN_INTERRUPTED, message));
     // Its end is unknown. It is dated by its discovery, and given no duration.
     trace.completed_at_ms = clock::now_ms();
-    // The command that recovers may lack the daemon's settings, so the alert is kept whether or not it knows a handler.
+    store_failure(host, trace, event_id, entry);
+}
+
+/// Stores a failure that no run will report, for the supervisor and the fleet too. `entry` stays open until then.
+pub(crate) fn store_failure(
+    host: &Host,
+    trace: TraceRecord,
+    event_id: Option<String>,
+    entry: Option<JournalEntry>,
+) {
+    // A plain command may lack the daemon's settings, so the alert is kept whether or not it knows a handler.
     let alert = trace.trigger.source != supervisor::SOURCE;
     let followup = host.report_crash(event_id.clone(), &trace, Followup { alert, ..Followup::default() });
     records::store(host, trace, event_id, entry, followup);

@@ -206,6 +206,7 @@ impl Drop for HostRuntime {
                 report_unstopped(host);
             }
             let _ = timeout(STEP_PATIENCE, host.close_door_when_idle()).await;
+            host.admission().incidents.take_notices(host);
             host.close_links(STEP_PATIENCE).await;
             if let Some(fleet) = host.fleet() {
                 fleet.close(host).await;
@@ -348,6 +349,8 @@ async fn open_for_work(
         signalled.safety().until_shut_down().await;
         signalled.close_door();
     });
+    let followed = host.clone();
+    host.spawn(async move { followed.admission().incidents.follow(&followed).await });
     recovery::recover(host, recovery).await;
     let Some(inotify) = inotify else { return Ok(()) };
     if let (Err(error), Some(_)) = (host.traces().open().await, &host.settings().supervisor_skill) {

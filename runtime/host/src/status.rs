@@ -114,7 +114,7 @@ pub struct ConnectorStatus {
 pub struct ActuatorStatus {
     /// What it is doing.
     pub state: ActuatorState,
-    /// The run that owns it.
+    /// The run that owns it, or that has left it in a hold.
     pub owner: Option<String>,
     /// Whether the device answers every stop. If not, `stopped` is not the device's own word.
     pub confirms: bool,
@@ -201,7 +201,10 @@ impl Host {
             let known = safety.actuators.iter().find(|actuator| *actuator.name == wired.name);
             if let (Some(actuator), Some(known)) = (&mut connector.actuator, known) {
                 actuator.state = state_of(known);
-                actuator.owner = known.owner.as_deref().map(str::to_owned);
+                actuator.owner = match actuator.state {
+                    ActuatorState::Held => self.admission().incidents.holder(self.safety(), &wired.name),
+                    _ => known.owner.as_deref().map(str::to_owned),
+                };
             }
         }
         let announced = |wired: &Wired| {

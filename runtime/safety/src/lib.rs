@@ -40,7 +40,9 @@ pub use process_group::ProcessGroup;
 pub use run::Run;
 pub use safety::{ActuatorStatus, Options, Safety, Status};
 pub use signals::operator_signals;
-pub use sys::{Locked, Peer, PriorityMutex, raise_priority, unsent_bytes};
+pub use sys::{
+    Locked, Peer, PriorityMutex, keep_little_free_memory, raise_priority, return_free_memory, unsent_bytes,
+};
 pub use terms::{
     ActuatorId, ActuatorSpec, ActuatorState, Admission, Cut, Ending, Epoch, Full, Grant, IdleStop, Refusal,
     RunSpec, StopReason, StopReport, StopRules,

@@ -34,6 +34,27 @@ pub(crate) fn lock_memory() -> bool {
     mlockall(MlockAllFlags::CURRENT | MlockAllFlags::ONFAULT | future).is_ok()
 }
 
+/// Has the GNU C library give large blocks and the end of each thread's heap back when they are freed. Left alone, it
+/// raises both thresholds to the largest block that it has seen, and never merges the smallest blocks.
+pub fn keep_little_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: each call sets one of the allocator's parameters, under its lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_MXFAST, 0);
+    }
+}
+
+/// Hands back the free memory that lies between blocks in use, which the GNU C library would keep.
+pub fn return_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes the allocator's own locks, and touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 pub(crate) fn ignore_signal(signal: libc::c_int) {
     // SAFETY: ignoring a signal installs no handler, so no code runs in a signal's context.
     unsafe { libc::signal(signal, libc::SIG_IGN) };

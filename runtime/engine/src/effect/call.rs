@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use skillrt_contracts::connector::{self, Args, Connector, ConnectorError};
+use skillrt_contracts::run::UncertainEffect;
 use skillrt_lang::program::{Call, Effect, Value};
 use skillrt_safety::{Actuator, Cut};
 
@@ -102,7 +103,15 @@ impl<'a> Frame<'_, 'a> {
         let args = self.arguments(effect, call, connector)?;
         let window = self.window(&effect.timeout)?;
         let answer = window.wait(&call.label, connector.call(self.request(call, args))).await;
-        let answer = if read_only { answer } else { self.session.issued("$", &call.label, answer) };
+        let answer = match &answer {
+            _ if read_only => answer,
+            // A device may have acted, whatever a fallback then makes of the error (S14).
+            Err(_) | Ok(Err(ConnectorError::Unanswered(_))) if entry.is_device => {
+                self.session.uncertain.push(UncertainEffect::issued("$", &call.label));
+                answer
+            }
+            _ => self.session.issued("$", &call.label, answer),
+        };
         self.result(effect, call, connector, answer?)
     }
 

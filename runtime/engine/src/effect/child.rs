@@ -4,7 +4,7 @@ use std::pin::Pin;
 
 use serde_json::{Map, json};
 use skillrt_contracts::run::{RunDetails, RunResult};
-use skillrt_lang::program::{Child, Effect, Slot, Value};
+use skillrt_lang::program::{Child, Effect, Meter, Slot, Value};
 use skillrt_safety::StopReason;
 
 use super::accept;
@@ -38,6 +38,7 @@ impl Frame<'_, '_> {
                 authority: skill.authority.within(self.place.authority),
                 abandon_at: window.closes_at(),
                 outer_bytes: self.memory(),
+                outer_overhead: self.overhead(),
             };
             let frame = Frame::new(self.session, &skill, place);
             let (result, error) = match frame.run_as_child(&inputs, timeout.is_some()).await {
@@ -67,6 +68,9 @@ impl Frame<'_, '_> {
         let mut inputs = Inputs::new();
         if let Some(given) = &child.inputs {
             let mut given = self.evaluator().argument_as_given(given)?;
+            if let Value::Text(text) = &given {
+                self.session.before_parsing(text)?;
+            }
             if let Value::Text(text) = &given
                 && let Ok(parsed) = Value::parse(text, self.session.setup.limits.of_a_value())?
             {

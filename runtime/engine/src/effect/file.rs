@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use base64::Engine;
 use rustix::io::Errno;
-use skillrt_lang::program::{Effect, EvalError, Template, Value};
+use skillrt_lang::program::{Effect, Template, Value};
 use tokio::fs::File;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 
 use super::past_limit;
 use super::path::{Access, Fence, OpenError, Opened};
-use super::shell::read_at_most;
+use super::read::{into_text, limit_behind, read_at_most};
 use crate::Policy;
 use crate::frame::Frame;
 use crate::halt::{Failure, Halt, OP_ERROR};
@@ -45,10 +45,11 @@ impl Frame<'_, '_> {
         match self.window(&effect.timeout)?.wait("file_read", read(&setup.policy, &path, limit)).await? {
             Ok(bytes) if as_base64 => Ok(base64::engine::general_purpose::STANDARD.encode(bytes).into()),
             Ok(bytes) => {
-                Ok(setup.environment.mask(&[]).text(String::from_utf8_lossy(&bytes).into_owned()).into())
+                let text = into_text(bytes).map_err(|limit| past_limit(limit, &path))?;
+                Ok(setup.environment.mask(&[]).text(text).into())
             }
-            Err(OpenError::Io(error)) if error.kind() == io::ErrorKind::FileTooLarge => {
-                Err(past_limit(EvalError::TooLarge(setup.limits.value_bytes), &path))
+            Err(OpenError::Io(error)) if let Some(limit) = limit_behind(&error, setup.limits.value_bytes) => {
+                Err(past_limit(limit, &path))
             }
             Err(error) => Err(halt("read", &path, &error)),
         }

@@ -7,13 +7,14 @@ mod file;
 mod notify;
 mod path;
 mod preview;
+mod read;
 mod shell;
 mod stand_in;
 mod wait;
 mod wait_check;
 
 use skillrt_contracts::run::Fallback;
-use skillrt_lang::program::{Effect, EffectKind, EvalError, Evaluator, Slot, Target, Template, Value};
+use skillrt_lang::program::{Effect, EffectKind, EvalError, Evaluator, Meter, Slot, Target, Template, Value};
 
 use crate::Limits;
 use crate::frame::Frame;
@@ -140,6 +141,7 @@ impl<'a> Frame<'_, 'a> {
     fn json_parse(&mut self, text: &Template) -> Result<Value, Halt> {
         let text = self.evaluator().text(text)?;
         let text = text.trim_matches(|character: char| character.is_whitespace() || character == '\u{feff}');
+        self.session.before_parsing(text).map_err(|limit| past_limit(limit, "json_parse"))?;
         let parsed = Value::parse(text, self.session.setup.limits.of_a_value());
         parsed.map_err(|limit| past_limit(limit, "json_parse"))?.map_err(|error| {
             let start: String = text.chars().take(40).collect();

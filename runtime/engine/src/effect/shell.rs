@@ -3,12 +3,13 @@
 use std::io;
 use std::process::{ExitStatus, Stdio};
 
-use skillrt_lang::program::{Effect, EvalError, Shell, Value};
+use skillrt_lang::program::{Effect, Shell, Value};
 use skillrt_safety::ProcessGroup;
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
 use super::past_limit;
+use super::read::{into_text, limit_behind, read_at_most};
 use crate::frame::Frame;
 use crate::halt::{Failure, Halt, OP_ERROR, SHELL_NOT_ALLOWED};
 use crate::{Environment, Policy};
@@ -39,17 +40,19 @@ impl Frame<'_, '_> {
         let exited = window.wait(&program, run(&program, &words[1..], &setup.environment, limit)).await;
 
         let mask = setup.environment.mask(&effect.secrets);
-        let text = |bytes: &[u8]| mask.text(String::from_utf8_lossy(bytes).into_owned());
+        let text =
+            |bytes| into_text(bytes).map(|text| mask.text(text)).map_err(|limit| past_limit(limit, &program));
         let message = match self.session.issued("shell", "shell", exited)? {
-            Ok(Exited { status, stdout, .. }) if status.success() => {
-                return Ok(text(stdout.strip_suffix(b"\n").unwrap_or(&stdout)).into());
+            Ok(Exited { status, mut stdout, .. }) if status.success() => {
+                stdout.pop_if(|last| *last == b'\n');
+                return Ok(text(stdout)?.into());
             }
             Ok(Exited { status, stderr, .. }) => {
-                let said: String = text(&stderr).trim().chars().take(STDERR_QUOTED).collect();
+                let said: String = text(stderr)?.trim().chars().take(STDERR_QUOTED).collect();
                 format!("`{program}` failed with {status}{}{said}", if said.is_empty() { "" } else { ": " })
             }
-            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
-                return Err(past_limit(EvalError::TooLarge(limit), &program));
+            Err(error) if let Some(limit) = limit_behind(&error, limit) => {
+                return Err(past_limit(limit, &program));
             }
             Err(error) => format!("`{program}` could not be run: {error}"),
         };
@@ -93,11 +96,4 @@ async fn run(
     };
     let (stdout, stderr, status) = tokio::try_join!(read_at_most(stdout, limit), stderr, child.wait())?;
     Ok(Exited { status, stdout, stderr })
-}
-
-/// Fails with [`io::ErrorKind::FileTooLarge`] as soon as there is more than `limit`.
-pub(super) async fn read_at_most(source: impl AsyncRead + Unpin, limit: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    source.take(limit as u64 + 1).read_to_end(&mut bytes).await?;
-    if bytes.len() > limit { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(bytes) }
 }

@@ -1,5 +1,7 @@
 //! What becomes of motion when an op or a child fails, judged by what the motor received.
 
+use std::sync::Arc;
+
 use skillrt_engine::{Authority, RunRequest, Setup, Skill};
 
 use crate::rig::*;
@@ -120,6 +122,16 @@ async fn s14_an_unread_failure_reaches_the_handler_and_is_not_lost_behind_anothe
     let outcome = rig.run("", &format!("{body}\n{handler}")).await;
     assert_eq!(outcome.classes(), ["OpError", "OpTimeoutError"]);
     assert_eq!(outcome.result.transcript, ["OpTimeoutError"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn s14_no_fallback_makes_a_run_clean_whose_command_to_a_device_got_no_answer() {
+    let rig = Rig::with(|setup| setup.connectors.add_device("grip", Arc::new(Lab)));
+    let unanswered = rig.run("", "$ grip.hang timeout=5ms -> A (fallback: x)").await;
+    assert_eq!((unanswered.classes(), unanswered.uncertain()), (vec![], vec!["grip.hang"]));
+    for op in ["$ grip.fail", "$ grip.watch timeout=5ms", "$ lab.hang timeout=5ms"] {
+        assert!(rig.run("", &format!("{op} -> A (fallback: x)")).await.result.is_clean(), "{op}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -127,7 +127,7 @@ impl Summary for Outcome {
 }
 
 /// `fail` fails, `hang`, `llm` and `watch` never answer, `whoami` gives the author, and the rest echo.
-struct Lab;
+pub(crate) struct Lab;
 
 #[async_trait]
 impl Connector for Lab {

@@ -5,17 +5,23 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::{Map, Value};
+use skillrt_contracts::json;
+use skillrt_contracts::memory::{Account, Claim};
 use skillrt_contracts::run::Trigger;
 use skillrt_lang::syntax::Overlap;
 use uuid::Uuid;
 
-use super::{Caller, Event, Execute, Params, Rejection};
+use super::{Caller, Event, Execute, Params, Rejection, SkillRef};
 use crate::catalog::{CompiledSkill, Save};
 use crate::connectors::Needs;
 use crate::settings::TraceMode;
 use crate::{Host, Role, clock};
 
 const MAX_EVENT_ID_BYTES: usize = 256;
+/// Inputs are held by the caller's request, by the job and by the engine's request.
+const INPUT_COPIES: usize = 3;
+/// About how much memory each byte of source takes once it is compiled.
+const COMPILED_BYTES: usize = 48;
 
 /// One run, with all that was decided about it at the door. It keeps the body that it was admitted with.
 pub(crate) struct Job {
@@ -37,6 +43,8 @@ pub(crate) struct Job {
     pub event_id: Option<String>,
     pub expires_at_ms: Option<u64>,
     pub via: Option<String>,
+    /// Counts its inputs, and source that is not stored, against `maxTotalRunBytes`.
+    pub memory: Account,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,10 +60,13 @@ pub(crate) enum Origin {
 impl Job {
     pub(crate) fn new(host: &Host, skill: Arc<CompiledSkill>, origin: Origin, trigger: Trigger) -> Self {
         let uuid = skillrt_store::new_run_id();
+        let needs = host.needs_of(&skill);
+        let claim = if needs.commands_device { Claim::Motion } else { Claim::Ordinary };
         Self {
             uuid,
             id: uuid.to_string().into(),
-            needs: host.needs_of(&skill),
+            memory: host.engine().memory().account(claim),
+            needs,
             skill,
             origin,
             trigger,
@@ -94,6 +105,12 @@ impl Job {
             job.skill.check_approved()?;
         }
         job.skill.program()?;
+        let source_bytes = match &execute.skill {
+            SkillRef::Source { text, .. } => text.len(),
+            SkillRef::Stored(_) => 0,
+        };
+        job.memory
+            .keep(source_bytes * COMPILED_BYTES + json::fields_bytes(&execute.inputs) * INPUT_COPIES)?;
         Ok(Self {
             since,
             inputs: execute.inputs.clone(),
@@ -113,6 +130,7 @@ impl Job {
             return Err(Rejection::BadId);
         }
         let inputs = match_params(&self.skill, event.params, event.matching)?;
+        self.memory.keep(json::fields_bytes(&inputs) * INPUT_COPIES)?;
         Ok(Self { inputs, event_id: event.id, expires_at_ms: event.expires_at_ms, via: event.via, ..self })
     }
 

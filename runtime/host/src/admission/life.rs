@@ -91,22 +91,25 @@ async fn launch<T>(host: &Host, job: &Job, mut run: Pin<Box<impl Future<Output =
 }
 
 impl Host {
-    /// Passes on a cancel that came after a run was told to start, and before the safety core knew of it.
+    /// Passes on a cancel that came after a run was told to start, and before the safety core knew of it, or before
+    /// its holds were on record.
     pub(crate) fn catch_up_cancel(&self, run_id: &str) {
         if self.door().queue.find(run_id).is_some_and(|place| place.run.is_cancelled) {
             self.safety().cancel(run_id);
+            self.admission().incidents.cancel_holds(self.safety(), |run| run.run_id == run_id);
         }
     }
 }
 
 fn record(host: &Host, job: &Job, ran: Result<Ran, Rejection>, entry: Option<JournalEntry>) -> Finished {
     let rejection = ran.as_ref().err().cloned();
-    let Ran { result, mut trace, armed } = ran.unwrap_or_else(|rejection| {
+    let Ran { result, mut trace, armed, memory } = ran.unwrap_or_else(|rejection| {
         let result = rejection.as_result(job.skill.stored_name(), job.mechanical);
         Ran {
             trace: TraceRecord { errors: result.errors.clone(), ..job.blank_trace() },
             result,
             armed: false,
+            memory: None,
         }
     });
     trace.completed_at_ms = clock::now_ms();
@@ -126,7 +129,13 @@ fn record(host: &Host, job: &Job, ran: Result<Ran, Rejection>, entry: Option<Jou
     };
     let run_id = Some(job.id.to_string());
     Finished {
-        executed: Executed { run_id, result, has_template: job.skill.has_template(), traced },
+        executed: Executed {
+            run_id,
+            result,
+            has_template: job.skill.has_template(),
+            traced,
+            _memory: memory,
+        },
         skill_name: job.skill.name().to_owned(),
         trigger: job.trigger.clone(),
         event_id: job.event_id.clone(),
@@ -156,7 +165,9 @@ fn store(host: &Host, job: &Job, trace: TraceRecord, armed: bool, entry: Option<
     }
     let is_supervised =
         settings.supervisor_skill.as_ref().is_some_and(|handler| *handler != trace.skill_name);
-    let alert = failed && is_supervised && job.origin == Origin::Trigger;
+    // Whoever waits for a run hears of its failure, but a machine that may still be moving concerns everyone (S14).
+    let may_be_moving = trace.safety_stops.iter().any(|stop| stop.confirmed == Some(false));
+    let alert = is_supervised && (may_be_moving || (failed && job.origin == Origin::Trigger));
     let followup = host.report_end(job, &trace, Followup { alert, ..Followup::default() });
     records::store(host, trace, job.event_id.clone(), entry, followup);
     true

@@ -2,6 +2,7 @@
 //!
 //! `job` checks a request, `queue` decides whose turn it is, and `life` takes a run from its admission to its record.
 
+mod incidents;
 mod job;
 mod life;
 mod queue;
@@ -18,6 +19,8 @@ use skillrt_store::RefusedTrigger;
 use skillrt_store::traces::EventIds;
 use tokio::sync::{Notify, oneshot};
 
+pub(crate) use self::incidents::HOLD;
+use self::incidents::Incidents;
 pub(crate) use self::job::{Job, Origin};
 use self::queue::{NoPlace, Place, Queue, Stage};
 use self::refusal_log::RefusalLog;
@@ -38,6 +41,7 @@ pub(crate) struct Admission {
     door: Mutex<Door>,
     /// Rung when a trace is recorded that the supervisor must hear of.
     pub alerts: Notify,
+    pub incidents: Incidents,
     refusals: RefusalLog,
 }
 
@@ -72,6 +76,7 @@ impl Admission {
         Self {
             door: Mutex::new(Door { queue, is_closed: false }),
             alerts: Notify::new(),
+            incidents: Incidents::default(),
             refusals: RefusalLog::default(),
         }
     }
@@ -139,13 +144,18 @@ impl Host {
         self.cancel_where(|_| true)
     }
 
-    /// Cancels the runs that `chosen` picks, whether they wait or run, and returns their ids.
+    /// Cancels the runs that `chosen` picks, whether they wait, run or have left a hold, and returns their ids.
     pub fn cancel_where(&self, chosen: impl Fn(&RunStatus) -> bool) -> Vec<String> {
         let mut cancelled = Vec::new();
         for place in self.door().queue.places_mut().filter(|place| chosen(&describe(place))) {
             place.run.cancel();
             self.safety().cancel(&place.id);
             cancelled.push(place.id.to_string());
+        }
+        for holder in self.admission().incidents.cancel_holds(self.safety(), chosen) {
+            if !cancelled.contains(&holder) {
+                cancelled.push(holder);
+            }
         }
         cancelled
     }
@@ -287,7 +297,8 @@ impl Host {
     }
 
     pub(crate) async fn until_ended(&self, run_ids: &[String]) {
-        self.until(|door| run_ids.iter().all(|id| door.queue.find(id).is_none())).await;
+        let has_hold = |id: &str| self.admission().incidents.has_hold(id);
+        self.until(|door| run_ids.iter().all(|id| door.queue.find(id).is_none() && !has_hold(id))).await;
     }
 
     /// Waits, not for long, until another process could read the run's trace.
@@ -329,15 +340,24 @@ pub(crate) fn fired(source: &str, name: String, trigger_id: Option<String>) -> r
 }
 
 fn describe(place: &Place<Admitted>) -> RunStatus {
-    let job = &place.run.job;
-    RunStatus {
-        run_id: job.id.to_string(),
-        skill_name: job.skill.name().to_owned(),
-        source: job.trigger.source.clone(),
-        state: if place.stage >= Stage::Launching { RunState::Running } else { RunState::Waiting },
-        priority: job.skill.header().priority,
-        age_ms: job.since.elapsed().as_millis() as u64,
-        event_id: job.event_id.clone(),
-        via: job.via.clone(),
+    place.run.job.describe(if place.stage >= Stage::Launching {
+        RunState::Running
+    } else {
+        RunState::Waiting
+    })
+}
+
+impl Job {
+    fn describe(&self, state: RunState) -> RunStatus {
+        RunStatus {
+            run_id: self.id.to_string(),
+            skill_name: self.skill.name().to_owned(),
+            source: self.trigger.source.clone(),
+            state,
+            priority: self.skill.header().priority,
+            age_ms: self.since.elapsed().as_millis() as u64,
+            event_id: self.event_id.clone(),
+            via: self.via.clone(),
+        }
     }
 }

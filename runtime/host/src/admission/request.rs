@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use skillrt_contracts::memory::{Account, Exhausted};
 use skillrt_contracts::run::{RunResult, SkillName, Trigger, class};
 use skillrt_contracts::store::StoreError;
 use skillrt_contracts::trace::Outcome;
@@ -76,6 +77,9 @@ pub struct Executed {
     pub has_template: bool,
     /// Whether a trace of it is stored, or on its way to the disk.
     pub traced: bool,
+    /// Counts the result against `maxTotalRunBytes` until it is dropped.
+    #[serde(skip)]
+    pub(super) _memory: Option<Account>,
 }
 
 impl Executed {
@@ -89,6 +93,7 @@ impl Executed {
             result: rejection.as_result(name, execute.mechanical),
             has_template: false,
             traced: false,
+            _memory: None,
         }
     }
 }
@@ -168,6 +173,7 @@ impl Ticket {
                 result: Rejection::Closing.as_result(None, false),
                 has_template: false,
                 traced: false,
+                _memory: None,
             },
         }
     }
@@ -257,6 +263,9 @@ pub enum Rejection {
     /// Too many runs are under way.
     #[error("too many runs are under way: maxConcurrentRuns and maxWaitingRuns are both reached")]
     Full,
+    /// There is no memory for the run's inputs or its source.
+    #[error(transparent)]
+    OutOfMemory(#[from] Exhausted),
     /// The operator is holding all triggers.
     #[error("the runtime is paused; `skillrt resume` ends the pause")]
     Paused,
@@ -296,7 +305,7 @@ impl Rejection {
             Self::Expired => "expired",
             Self::Late(_) => "late",
             Self::Overlap => "overlap",
-            Self::Full => "full",
+            Self::Full | Self::OutOfMemory(_) => "full",
             Self::Paused => "paused",
             Self::Unreachable { .. } => "unreachable",
             Self::Unjournalled => "unjournalled",

@@ -53,7 +53,7 @@ fn refusal(rejection: Rejection) -> Response {
         Rejection::UnknownEvent(_) => StatusCode::NOT_FOUND,
         Rejection::Overlap => StatusCode::CONFLICT,
         Rejection::Expired => StatusCode::GONE,
-        Rejection::Full => StatusCode::TOO_MANY_REQUESTS,
+        Rejection::Full | Rejection::OutOfMemory(_) => StatusCode::TOO_MANY_REQUESTS,
         _ => StatusCode::SERVICE_UNAVAILABLE,
     };
     let refusal = Refusal::new(status, &rejection);

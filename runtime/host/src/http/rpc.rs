@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use axum::Extension;
+use axum::body::Bytes;
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use skillrt_contracts::memory::{Account, Claim};
 
 use super::connections::Peer;
 use super::load::Payload;
@@ -14,6 +16,18 @@ use crate::mcp::protocol::{Client, Failure, Message};
 
 /// Nothing is kept for a session. Its id only tells one client's request ids from another's.
 const SESSION_ID: &str = "mcp-session-id";
+
+/// An answer, which counts against `maxTotalRunBytes` until the client has taken it.
+struct Unsent {
+    text: String,
+    _memory: Account,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
+}
 
 pub(super) async fn answer(
     State(door): Shared,
@@ -36,7 +50,13 @@ pub(super) async fn answer(
     let client = Client { address: peer.address, session: text(SESSION_ID), identity };
     let session = message.begins_session().then(|| [(SESSION_ID, uuid::Uuid::new_v4().to_string())]);
     Ok(match door.mcp.answer(&door.host, client, message).await {
-        Some(answer) => (session, reply(status, answer)).into_response(),
+        Some(answer) => {
+            let text = answer.to_string();
+            let memory = door.host.engine().memory().account(Claim::Ordinary);
+            memory.overdraw(text.len());
+            let body = Bytes::from_owner(Unsent { text, _memory: memory });
+            (status, session, [(header::CONTENT_TYPE, "application/json")], body).into_response()
+        }
         None => StatusCode::ACCEPTED.into_response(),
     })
 }

@@ -143,6 +143,8 @@ pub struct Limits {
     pub value_bytes: usize,
     /// `maxRunBytes`: all the values of one run.
     pub run_bytes: usize,
+    /// `maxTotalRunBytes`: the memory of all runs together, with their inputs and results.
+    pub total_run_bytes: usize,
     /// `maxHttpBodyBytes`: one HTTP body.
     pub http_body_bytes: usize,
     /// `maxFleetMessageBytes`: one message from the broker.
@@ -298,12 +300,18 @@ impl Policy {
 impl Limits {
     fn read(layers: &mut Layers) -> Result<Self, ConfigError> {
         const SECONDS_A_DAY: u64 = 24 * 60 * 60;
+        let (value_bytes, run_bytes) =
+            (layers.count("maxValueBytes", 16 * MIB)?, layers.count("maxRunBytes", 64 * MIB)?);
+        // It follows those two upwards, so that raising one of them is enough.
+        let total = value_bytes.saturating_mul(8).max(run_bytes.saturating_mul(2));
+        let total = u32::try_from(total).unwrap_or(u32::MAX).max(128 * MIB);
         Ok(Self {
             skill_bytes: layers.count("maxSkillBytes", MIB)?,
             nesting_depth: layers.count_up_to("maxNestingDepth", 64, skillrt_lang::Limits::DEEPEST)?,
             recursion_depth: layers.count_up_to("maxRecursionDepth", 10, skillrt_engine::Policy::DEEPEST)?,
-            value_bytes: layers.count("maxValueBytes", 16 * MIB)?,
-            run_bytes: layers.count("maxRunBytes", 64 * MIB)?,
+            value_bytes,
+            run_bytes,
+            total_run_bytes: layers.count("maxTotalRunBytes", total)?,
             http_body_bytes: layers.count("maxHttpBodyBytes", 2 * MIB)?,
             fleet_message_bytes: layers.count("maxFleetMessageBytes", 256 * KIB)?,
             serial_line_bytes: layers.count("maxSerialLineBytes", 4 * KIB)?,

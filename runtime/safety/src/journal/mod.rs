@@ -210,7 +210,7 @@ impl JournalEntry {
     }
 
     /// Records that `actuator` is about to be armed. Returns whether that is news.
-    pub(crate) fn arm(&self, actuator: &str) -> io::Result<bool> {
+    pub fn arm(&self, actuator: &str) -> io::Result<bool> {
         let (slot, record) = &mut *lock(&self.written);
         if record.armed.iter().any(|armed| armed == actuator) {
             return Ok(false);

@@ -1,0 +1,123 @@
+//! With the default limits, no mix of runs takes the daemon past 256 MiB, and the memory goes back afterwards.
+
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::thread;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const MIB: usize = 1 << 20;
+/// One less than `maxConcurrentRuns`, which leaves a place for the run that moves the motor.
+const RUNS: usize = 31;
+
+/// A figure of the process's memory, such as `VmRSS`, in MiB.
+fn mebibytes(process: &Process, figure: &str) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+    let line = status.lines().find(|line| line.starts_with(figure)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() / 1024
+}
+
+/// Answers every request with `body`, all at the same time, and returns its URL.
+fn serve_all(body: &'static str) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            thread::spawn(move || {
+                let _ = stream.read(&mut [0; 4096]);
+                let head =
+                    format!("HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {}\r\n\r\n", body.len());
+                let _ = stream.write_all(head.as_bytes()).and_then(|()| stream.write_all(body.as_bytes()));
+            });
+        }
+    });
+    url
+}
+
+/// Starts [`RUNS`] runs of `ops`, which keep what they have until they are cancelled. `data` is in the file `${FILE}`,
+/// and is also the answer to `$ far.get`.
+#[track_caller]
+fn assert_bounded(data: String, ops: &[&str]) {
+    let (motor, folder) = (Device::motor(), Home::new());
+    let file = folder.write("data", &data);
+    let far = json!({ "baseUrl": serve_all(data.leak()), "endpoints": { "get": { "method": "GET", "path": "/" } } });
+    let home =
+        Home::wired(&json!({ "motor": motor.entry(), "far": { "class": "RestConnector", "config": far } }))
+            .env("SKILLSCRIPT_MAX_DEADLINE_SECONDS", "90")
+            .env("SKILLSCRIPT_GUARD_TIMEOUT_MS", "10000")
+            .env("SKILLSCRIPT_EVENT_INGRESS_ENABLED", "true")
+            .env("SKILLSCRIPT_SHELL_ALLOWLIST", "cat")
+            .env("SKILLSCRIPT_FS_ALLOWLIST", folder.path().to_str().unwrap());
+    let headers =
+        ["# Autonomous: true", "# Triggers: event: large", &format!("# Vars: FILE={}", file.display())];
+    home.skill_of("large", &headers, &[ops, &["$ motor.position", "$ clock.sleep ms=80000"]].concat());
+    home.skill_of("small", &["# Autonomous: true"], &["$ motor.drive speed=1", "emit(text=\"moved\")"]);
+    let daemon = home.serve();
+    let at_rest = mebibytes(&daemon, "VmRSS");
+    for _ in 0..RUNS {
+        assert_eq!(
+            daemon.post("/event", &json!({ "event_name": "large", "params": { "FILE": file } })).0,
+            200
+        );
+    }
+
+    let holding = || motor.lines().iter().filter(|line| *line == "POS?").count();
+    let refused = wait_for("each run to hold its memory or to be refused", || {
+        let fires = home.run(&["fires", "large", "--limit", "100", "--json"]).json();
+        let fires: Vec<Value> = serde_json::from_value(fires).unwrap();
+        (fires.len() + holding() == RUNS).then_some(fires)
+    });
+    assert!(holding() > 0 && !refused.is_empty(), "{} of {RUNS} were refused", refused.len());
+    for error in refused.iter().map(|run| &run["errors"][0]) {
+        assert!(error["message"].as_str().unwrap().contains("maxTotalRunBytes"), "{error}");
+    }
+    home.execute("small").exited(0);
+    let peak = mebibytes(&daemon, "VmHWM");
+    assert!(peak < 256, "the daemon took {peak} MiB");
+
+    home.run(&["cancel", "--all"]).exited(0);
+    wait_until("the memory to go back", || mebibytes(&daemon, "VmRSS") < at_rest + 24);
+}
+
+#[test]
+fn files_and_their_copies_stay_within_the_total() {
+    assert_bounded("x".repeat(10 * MIB), &["file_read(path=\"${FILE}\") -> A", "$set B = \"${A}.\""]);
+}
+
+#[test]
+fn the_output_of_programs_stays_within_the_total() {
+    assert_bounded("x".repeat(12 * MIB), &["shell(command=\"cat ${FILE}\") -> A"]);
+}
+
+#[test]
+fn many_small_values_stay_within_the_total() {
+    let data = format!("[{}{{}}]", "{\"a\":\"b\"},".repeat(50_000));
+    assert_bounded(data, &["file_read(path=\"${FILE}\") -> A", "$ json_parse ${A} -> B"]);
+}
+
+#[test]
+fn the_answers_of_services_stay_within_the_total() {
+    assert_bounded("x".repeat(12 * MIB), &["$ far.get -> A"]);
+}
+
+#[test]
+fn inputs_and_results_count_too() {
+    let home = Home::new()
+        .env("SKILLSCRIPT_EVENT_INGRESS_ENABLED", "true")
+        .env("SKILLSCRIPT_MAX_TOTAL_RUN_BYTES", "4000000");
+    home.skill_of("wait", &["# Vars: V", "# Triggers: event: wait"], &["$ clock.sleep ms=80000"]);
+    home.skill_of("echo", &["# Vars: V"], &["emit(text=\"${V}${V}${V}${V}\")"]);
+    let (daemon, text) = (home.serve(), "x".repeat(MIB / 2));
+    let fire = || daemon.post("/event", &json!({ "event_name": "wait", "params": { "V": text } }));
+    let (status, refusal) = std::iter::repeat_with(fire).take(4).find(|(status, _)| *status != 200).unwrap();
+    assert!(status == 429 && refusal.to_string().contains("maxTotalRunBytes"), "{refusal}");
+    home.run(&["cancel", "--all"]).exited(0);
+
+    let echo = |text: &str| {
+        daemon.tool("execute_skill", json!({ "name": "echo", "inputs": { "V": text } })).unwrap()
+    };
+    assert!(echo(&text[..MIB / 6])["errors"][0]["message"].as_str().unwrap().contains("maxTotalRunBytes"));
+    assert_eq!(echo(&text[..MIB / 20])["errors"], json!([]));
+}
