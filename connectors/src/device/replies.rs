@@ -14,12 +14,12 @@ use skillrt_safety::Epoch;
 
 use super::transport::{Awaits, Effect, Party, Protocol, Request, Ticket};
 
-/// The soonest that a read is repeated.
-const QUICKEST_REPEAT: Duration = Duration::from_millis(40);
-/// When a read is repeated that has never been answered yet, while a machine moves.
-const FIRST_REPEAT: Duration = Duration::from_millis(100);
 /// The longest pause between repeats.
 const SLOWEST_REPEAT: Duration = Duration::from_secs(2);
+/// How long after a reply a line that nobody asked for is still taken to belong to it.
+const LATEST_SPARE_LINE: Duration = Duration::from_millis(200);
+/// After this many replies without a spare line, a tool that was thought to have one has none.
+const REPLIES_TO_UNLEARN: u32 = 3;
 /// How many missed keepalives are remembered.
 const MOST_MISSED: usize = 16;
 
@@ -35,6 +35,8 @@ struct Habits {
     backoff: Duration,
     /// Whether an acknowledgement that nobody asked for follows its reply, as Marlin's `ok` does.
     has_spare_line: Option<bool>,
+    /// How many of its replies in a row have had none.
+    replies_without: u32,
 }
 
 /// Whether a reply is still wanted.
@@ -144,21 +146,37 @@ pub(super) enum Heard<P: Protocol> {
 pub(super) struct Replies<P: Protocol> {
     owed: VecDeque<Owed<P>>,
     habits: HashMap<String, Habits>,
-    /// The tool whose reply the last message ended.
-    just_answered: Option<String>,
+    /// The tool whose reply the last message ended, and when.
+    just_answered: Option<(String, Instant)>,
     /// Of each read-only tool, by which a reply is recognised that nobody is owed.
     last_read: HashMap<String, (Party, Arc<Request<P>>)>,
     acknowledgements: Awaits<P::Pattern>,
     late_reply: Duration,
     /// How long after a reply a spare line can come.
     spare_wait: Duration,
+    /// The soonest that a read is repeated.
+    repeat_after: Duration,
 }
 
 impl<P: Protocol> Replies<P> {
-    pub(super) fn new(acknowledgements: Vec<P::Pattern>, late_reply: Duration, spare_wait: Duration) -> Self {
+    pub(super) fn new(
+        acknowledgements: Vec<P::Pattern>,
+        late_reply: Duration,
+        spare_wait: Duration,
+        repeat_after: Duration,
+    ) -> Self {
         let (owed, habits, just_answered, last_read) = Default::default();
         let acknowledgements = Awaits::Patterns(acknowledgements.into());
-        Self { owed, habits, just_answered, last_read, acknowledgements, late_reply, spare_wait }
+        Self {
+            owed,
+            habits,
+            just_answered,
+            last_read,
+            acknowledgements,
+            late_reply,
+            spare_wait,
+            repeat_after,
+        }
     }
 
     /// Whether `request` must wait, because its reply could be taken for another's.
@@ -270,7 +288,9 @@ impl<P: Protocol> Replies<P> {
 
     /// Gives a message to the oldest request that it fits.
     pub(super) fn hear(&mut self, message: &P::Message, now: Instant) -> Heard<P> {
-        let just_answered = self.just_answered.take();
+        let latest = self.spare_wait.max(LATEST_SPARE_LINE);
+        let just_answered =
+            self.just_answered.take().filter(|(_, at)| now <= *at + latest).map(|(tool, _)| tool);
         let fits = |index: &usize| self.owed[*index].fit(message).is_some();
         let likely = (0..self.owed.len()).filter(|index| !self.owed[*index].is_unlikely(now)).find(fits);
         let is_shielded = |index: &usize| {
@@ -313,7 +333,7 @@ impl<P: Protocol> Replies<P> {
         );
         let heard = self.settle(index, reply, now);
         if let Some(request) = request {
-            self.just_answered = (!is_refusal).then(|| request.tool.clone());
+            self.just_answered = (!is_refusal).then(|| (request.tool.clone(), now));
             if request.effect == Effect::Read {
                 self.last_read.insert(request.tool.clone(), (party, Arc::clone(&request)));
             }
@@ -330,7 +350,7 @@ impl<P: Protocol> Replies<P> {
         let ends =
             |request: &Request<P>| request.awaits.patterns().last().and_then(|it| P::judge(it, message, 0));
         if let Some((party, request)) = self.last_read.values().find(|(_, it)| ends(it).is_some()).cloned() {
-            self.just_answered = Some(request.tool.clone());
+            self.just_answered = Some((request.tool.clone(), now));
             self.expect_spare_line(party, request, true, now);
         }
         Heard::Nothing
@@ -347,8 +367,9 @@ impl<P: Protocol> Replies<P> {
     }
 
     fn note_spare_line(&mut self, tool: String) -> Heard<P> {
-        let was_known =
-            self.habits.entry(tool.clone()).or_default().has_spare_line.replace(true) == Some(true);
+        let habits = self.habits.entry(tool.clone()).or_default();
+        habits.replies_without = 0;
+        let was_known = habits.has_spare_line.replace(true) == Some(true);
         if was_known { Heard::Nothing } else { Heard::SpareLine(tool) }
     }
 
@@ -399,9 +420,13 @@ impl<P: Protocol> Replies<P> {
         let (before, habits) = (owed.standing, self.habits.entry(request.tool.clone()).or_default());
         let (took, is_current) = match before {
             Standing::Repeats { took, is_current, .. } => (took, is_current),
+            // Its caller has long gone, and it is answered as soon as it is asked again: so it was lost, and not slow.
+            Standing::Unwanted if owed.sends > 1 && now < owed.last_sent + self.repeat_after => {
+                (self.repeat_after, false)
+            }
             _ => (now.saturating_duration_since(owed.first_sent), before == Standing::Awaited),
         };
-        let gap = (took + took / 4 + QUICKEST_REPEAT / 4).min(self.late_reply);
+        let gap = (took + took / 4 + self.repeat_after / 4).min(self.late_reply);
         // Only once every request has been answered is it known that the first was not lost.
         if owed.replies_owed == 0 {
             habits.latency = Some(took.max(habits.latency.unwrap_or_default() * 3 / 4));
@@ -445,7 +470,10 @@ impl<P: Protocol> Replies<P> {
 
     fn note_no_spare_line(habits: &mut HashMap<String, Habits>, owed: &Owed<P>) {
         if let Some(request) = owed.request.as_ref().filter(|_| owed.standing == Standing::Spare) {
-            habits.entry(request.tool.clone()).or_default().has_spare_line.get_or_insert(false);
+            let habits = habits.entry(request.tool.clone()).or_default();
+            habits.replies_without += 1;
+            habits.has_spare_line =
+                Some(habits.has_spare_line == Some(true) && habits.replies_without < REPLIES_TO_UNLEARN);
         }
     }
 
@@ -522,14 +550,15 @@ impl<P: Protocol> Replies<P> {
         let is_wanted =
             owed.standing == Standing::Awaited || (owed.standing == Standing::Unwanted && owed.is_urgent);
         let habits = self.habits.get(&request.tool);
+        let first_repeat = self.repeat_after * 5 / 2;
         let wait = match habits.and_then(|habits| habits.latency) {
-            Some(latency) => QUICKEST_REPEAT.max(latency * 2),
-            None if owed.is_urgent => FIRST_REPEAT,
+            Some(latency) => self.repeat_after.max(latency * 2),
+            None if owed.is_urgent => first_repeat,
             // It may be an instrument that takes its time, and nothing is at stake.
-            None => FIRST_REPEAT.max(self.late_reply / 4),
+            None => first_repeat.max(self.late_reply / 4),
         };
         let wait = wait.max(habits.map_or(Duration::ZERO, |habits| habits.backoff));
-        let quick_repeats = if wait < FIRST_REPEAT { 3 } else { 1 };
+        let quick_repeats = if wait < first_repeat { 3 } else { 1 };
         let backed_off = (wait * (1 << owed.sends.saturating_sub(quick_repeats).min(8))).min(SLOWEST_REPEAT);
         is_wanted.then_some(owed.last_sent + wait.max(backed_off))
     }
@@ -555,6 +584,10 @@ impl<P: Protocol> Replies<P> {
             [quiet_at, write_off_at, self.repeat_at(owed), Self::timeout_at(owed)]
         });
         times.flatten().min()
+    }
+
+    pub(super) fn expects_spare_line(&self) -> bool {
+        self.owed.iter().any(|owed| owed.standing == Standing::Spare)
     }
 
     /// Whether a stop that nobody waits for may yet be answered.

@@ -40,6 +40,14 @@ pub(super) struct Inner<P: Protocol> {
     notices: mpsc::Receiver<Notice>,
 }
 
+impl<P: Protocol> Inner<P> {
+    pub(super) fn tell(&self, ticket: Ticket, progress: Progress<P>) {
+        if let Some(caller) = self.callers.as_ref().and_then(|callers| callers.get(&ticket)) {
+            _ = caller.send(progress);
+        }
+    }
+}
+
 impl<P: Protocol> Session<P> {
     pub(super) fn new(state: State<P>, notices: mpsc::Receiver<Notice>) -> io::Result<Self> {
         Ok(Self {
@@ -62,6 +70,7 @@ impl<P: Protocol> Session<P> {
             match notice {
                 Notice::Sent { party, position, at } => inner.state.sent(party, position, at),
                 Notice::StopOverdue { epoch, at } => inner.state.stop_overdue(epoch, at),
+                Notice::KeepaliveStuck(at) => inner.state.await_keepalive(at),
                 Notice::Unfinished => inner.needs_flush = true,
             }
         }

@@ -22,6 +22,9 @@ const LATE_REPLY: Duration = Duration::from_secs(1);
 const SPARE_WAIT: Duration = Duration::from_millis(50);
 /// How long a stop waits for a second answer, after one that would have confirmed it went to an earlier request.
 const SECOND_ANSWER: Duration = Duration::from_millis(25);
+/// The soonest that a read is repeated. A service loses few requests, and may take one at a time.
+const QUICKEST_REPEAT: Duration = Duration::from_millis(40);
+const SERVICE_REPEAT: Duration = Duration::from_millis(100);
 /// How long a broker gets to acknowledge the opening stop, while nothing is yet at stake.
 const OPENING_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -71,6 +74,7 @@ struct Queued<P: Protocol> {
 struct SentStop {
     epoch: Epoch,
     at: Instant,
+    position: u64,
     is_confirmed: bool,
 }
 
@@ -80,8 +84,8 @@ pub(super) struct State<P: Protocol> {
     keepalive_awaits: Awaits<P::Pattern>,
     stopping: Stopping,
     late_reply: Duration,
-    /// Whether the stop has the same reply as some command.
-    is_stop_ambiguous: bool,
+    /// Whether no command's reply would show that an earlier stop is never going to be answered.
+    must_outwait_stops: bool,
     queue: VecDeque<Queued<P>>,
     replies: Replies<P>,
     keepalives: Keepalives,
@@ -110,15 +114,19 @@ impl<P: Protocol> State<P> {
         let late_reply = rules.late_reply.unwrap_or(LATE_REPLY);
         let is_stop_ambiguous = rules.stop.is_like(&rules.acknowledgements);
         let spare_wait = if is_stop_ambiguous { stopping.budget.max(SPARE_WAIT) } else { SPARE_WAIT };
+        let repeat_after =
+            if rules.delivery == Delivery::Unordered { SERVICE_REPEAT } else { QUICKEST_REPEAT };
         Self {
             delivery: rules.delivery,
             stop_awaits: rules.stop,
             keepalive_awaits: rules.keepalive,
             stopping,
             late_reply,
-            is_stop_ambiguous,
+            must_outwait_stops: is_stop_ambiguous
+                || rules.acknowledgements.is_empty()
+                || stopping.idle == IdleStop::Send,
             queue: VecDeque::new(),
-            replies: Replies::new(rules.acknowledgements, late_reply, spare_wait),
+            replies: Replies::new(rules.acknowledgements, late_reply, spare_wait, repeat_after),
             keepalives: Keepalives::new(
                 rules.keepalive_timeout.unwrap_or(stopping.keepalive.max(stopping.budget)),
             ),
@@ -165,7 +173,7 @@ impl<P: Protocol> State<P> {
         let calls = self.replies.forget_stopped();
         self.fail(calls, "it was stopped before it answered");
         self.take_turns(now);
-        (self.is_stop_ambiguous || self.stopping.idle == IdleStop::Send) && self.replies.expects_old_stop()
+        self.must_outwait_stops && self.replies.expects_old_stop()
     }
 
     /// Whether a [`Action::Send`] that found no room is still to be carried out.
@@ -208,7 +216,8 @@ impl<P: Protocol> State<P> {
         }
     }
 
-    fn await_keepalive(&mut self, at: Instant) {
+    /// A keepalive was due, whether or not the link could take it.
+    pub(super) fn await_keepalive(&mut self, at: Instant) {
         if !matches!(self.keepalive_awaits, Awaits::Nothing) {
             self.keepalives.sent(at);
         }
@@ -233,11 +242,13 @@ impl<P: Protocol> State<P> {
         let (is_opening, is_repeat) =
             (self.stop.is_none(), self.stop.is_some_and(|last| last.epoch == epoch));
         if !is_repeat {
-            self.stop = Some(SentStop { epoch, at, is_confirmed: false });
+            self.stop = Some(SentStop { epoch, at, position, is_confirmed: false });
         }
         // A device that is silent when idle answers within the budget, if at all.
         let is_unawaited = self.stopping.idle != IdleStop::Confirm && !self.may_be_moving && !is_repeat;
-        let write_off_at = is_unawaited.then(|| at + self.stopping.budget);
+        let is_confirmed = self.stop.is_some_and(|stop| stop.is_confirmed);
+        let write_off_at =
+            is_unawaited.then(|| at + self.stopping.budget).or(is_confirmed.then(|| at + self.late_reply));
         self.replies.sent(Party::Stop(epoch), &self.stop_awaits, position, at, write_off_at);
         self.keepalives.reset();
         self.may_be_moving &= !matches!(self.stop_awaits, Awaits::Nothing);
@@ -264,7 +275,7 @@ impl<P: Protocol> State<P> {
                     self.actions.push_back(Action::AnnounceReading);
                 }
             }
-            Event::Fault(words) => self.fault(words),
+            Event::Fault { words, position } => self.fault(words, position),
             Event::StoppedItself(cause) => self.interrupt(Cut::DeviceStopped, cause),
             Event::Restarted { banner, position } => {
                 // The run is cut first, so that it cannot catch the failure of its call and drive on.
@@ -338,13 +349,16 @@ impl<P: Protocol> State<P> {
                 } else if self.stragglers.as_ref().is_some_and(Stragglers::is_in_doubt) {
                     self.actions.push_back(Action::StopIfIdle);
                 }
-                // Such a link counts as up while its stops can be delivered, whatever the device makes of them.
-                if self.delivery == Delivery::Unordered {
-                    self.actions.push_back(Action::Show(match answer {
-                        Err(ConnectorError::Unavailable(reason)) => LinkState::Down(reason),
-                        _ => LinkState::Up,
-                    }));
-                }
+                // Such a link counts as up while its stops can be delivered, whatever the device makes of them. The
+                // safety core repeats no stop that it does not wait for, so a new connection must try again.
+                let is_repeated = self.may_be_moving || self.stopping.idle == IdleStop::Confirm;
+                self.actions.extend((self.delivery == Delivery::Unordered).then(|| match answer {
+                    Err(ConnectorError::Unavailable(why)) if is_repeated => {
+                        Action::Show(LinkState::Down(why))
+                    }
+                    Err(ConnectorError::Unavailable(why)) => Action::Reconnect(LinkError::Unreachable(why)),
+                    _ => Action::Show(LinkState::Up),
+                }));
             }
         }
     }
@@ -363,9 +377,9 @@ impl<P: Protocol> State<P> {
         }
     }
 
-    fn fault(&mut self, words: String) {
+    fn fault(&mut self, words: String, position: u64) {
         // A device may well raise an alarm over being stopped in mid-move.
-        if self.replies.is_stopping() {
+        if self.replies.is_stopping() && self.stop.is_some_and(|stop| stop.position <= position) {
             return;
         }
         self.interrupt(Cut::DeviceFault, words);
@@ -421,6 +435,12 @@ impl<P: Protocol> State<P> {
         }
     }
 
+    /// Whether [`State::advance`] would find the device at fault.
+    pub(super) fn is_judging(&self, now: Instant) -> bool {
+        let stalled_at = self.undelivered_stops.map(|(_, at)| at);
+        [self.keepalives.lost_at(), self.verdict_at(), stalled_at].into_iter().flatten().any(|at| at <= now)
+    }
+
     /// The device has its whole budget from the moment that the stop went out, even if that was late.
     fn verdict_at(&self) -> Option<Instant> {
         let (epoch, asked_at) = self.overdue?;
@@ -468,7 +488,12 @@ impl<P: Protocol> State<P> {
             (Effect::Command, theirs) => theirs != Effect::Command && call.has_turn,
             (_, theirs) => index < place || call.has_turn || theirs == Effect::Command,
         });
-        is_behind || self.replies.blocks(request, now)
+        // Reads that follow each other closely would keep a command waiting for one spare line after another.
+        let is_command_held =
+            || self.queue.iter().any(|call| call.request.effect != Effect::Read && !call.has_turn);
+        let gives_way =
+            request.effect == Effect::Read && self.replies.expects_spare_line() && is_command_held();
+        is_behind || gives_way || self.replies.blocks(request, now)
     }
 
     pub(super) fn poll_action(&mut self) -> Option<Action<P>> {

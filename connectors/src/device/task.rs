@@ -23,8 +23,10 @@ use super::wire::{DeviceWire, Output};
 const MOST_NOTICES: usize = 256;
 /// How soon a link that had no room is tried again.
 const WRITE_RETRY: Duration = Duration::from_millis(1);
-/// How many reads of input that has already arrived come before a timer. Only a flood needs more.
-const MOST_READS_BEFORE_TIMER: usize = 512;
+/// How many reads of input that has already arrived come before a timer, and before one that would fault the device.
+/// Only a flood needs more.
+const READS_BEFORE_TIMER: usize = 4;
+const READS_BEFORE_VERDICT: usize = 512;
 /// How long closing waits for a straggler.
 const CLOSING_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -56,6 +58,16 @@ impl Throttle {
         let rested = began.checked_sub(Self::BURST).unwrap_or(began);
         self.read_at = self.read_at.max(rested) + began.elapsed().clamp(Self::COST[0], Self::COST[1]) * 3;
     }
+}
+
+/// Awaits `future`, and also returns when the poll began that completed it.
+async fn timed<T>(future: impl Future<Output = T>) -> (T, Instant) {
+    let mut future = std::pin::pin!(future);
+    std::future::poll_fn(|context| {
+        let began = Instant::now();
+        future.as_mut().poll(context).map(|output| (output, began))
+    })
+    .await
 }
 
 struct Task<'a, T: Transport> {
@@ -102,7 +114,14 @@ impl<'a, T: Transport> Task<'a, T> {
             None => Mailbox::new().map(|(mailbox, orders)| (Some(Output::Mailbox(mailbox)), Some(orders)))?,
         };
         let (staged, bell) = (Arc::clone(&session.staged), Arc::clone(&session.bell));
-        let mut wire = output.map(|output| DeviceWire { output, staged, notices, bell, last_stop: None });
+        let mut wire = output.map(|output| DeviceWire {
+            output,
+            staged,
+            notices,
+            bell,
+            last_stop: None,
+            has_taken_call: false,
+        });
         *device.session() = Some(Arc::clone(&session));
         if let Some(actuator) = &device.actuator {
             actuator.link_up(Box::new(wire.take().expect("an actuator has a wire")), guard_copy);
@@ -147,8 +166,7 @@ impl<'a, T: Transport> Task<'a, T> {
                 () = self.device.link.closing().cancelled(), if close_by.is_none() => {
                     close_by = Some(Instant::now() + CLOSING_TIMEOUT);
                 }
-                read = self.connection.read(&mut self.events), if may_read => {
-                    let began = Instant::now();
+                (read, began) = timed(self.connection.read(&mut self.events)), if may_read => {
                     self.handle_events(read)?;
                     throttle.charge(began);
                 }
@@ -183,14 +201,31 @@ impl<'a, T: Transport> Task<'a, T> {
     /// Reads what has already arrived, and only then lets the state find anything missing (S14).
     async fn fire_timers(&mut self) -> Result<(), LinkError> {
         let now = Instant::now();
-        // This has the runtime look at its descriptors.
-        tokio::task::yield_now().await;
-        for _ in 0..MOST_READS_BEFORE_TIMER {
+        let is_judging = self.session.step(|inner, _| inner.state.is_judging(now));
+        self.read_what_has_arrived(if is_judging { READS_BEFORE_VERDICT } else { READS_BEFORE_TIMER })
+            .await?;
+        if let Some(complete_at) = self.connection.incomplete_until().filter(|_| is_judging) {
+            sleep_until(complete_at.into()).await;
+            self.read_what_has_arrived(READS_BEFORE_TIMER).await?;
+        }
+        self.session.step(|inner, _| inner.state.advance(now));
+        Ok(())
+    }
+
+    async fn read_what_has_arrived(&mut self, most_reads: usize) -> Result<(), LinkError> {
+        for count in 0..most_reads {
+            // This has the runtime look at its descriptors, and lets the other links have their turn.
+            if count % READS_BEFORE_TIMER == 0 {
+                tokio::task::yield_now().await;
+            }
+            if let Some(order) = self.orders.as_mut().and_then(|orders| orders.next().now_or_never()) {
+                self.obey(order);
+                self.act()?;
+            }
             let read = tokio::task::unconstrained(self.connection.read(&mut self.events)).now_or_never();
             let Some(read) = read else { break };
             self.handle_events(read)?;
         }
-        self.session.step(|inner, _| inner.state.advance(now));
         Ok(())
     }
 
@@ -203,15 +238,17 @@ impl<'a, T: Transport> Task<'a, T> {
             let (link, actuator) = (&self.device.link, self.device.actuator.iter());
             match action {
                 Action::Send(message) => self.send(message),
-                Action::Release(ticket) => self.tell(ticket, Progress::Released),
-                Action::Finish(ticket, outcome) => self.tell(ticket, Progress::Finished(outcome)),
+                Action::Release(ticket) => self.session.step(|it, _| it.tell(ticket, Progress::Released)),
+                Action::Finish(ticket, outcome) => {
+                    self.session.step(|it, _| it.tell(ticket, Progress::Finished(outcome)))
+                }
                 Action::Cancel(ticket) => self.connection.cancel(ticket),
                 Action::ConfirmStop(epoch) => actuator.for_each(|it| it.confirm_stop(epoch)),
                 Action::FailStop(epoch) => actuator.for_each(|it| it.fail_stop(epoch)),
                 Action::RepeatStop => actuator.for_each(|it| it.repeat_stop()),
                 Action::StopIfIdle => actuator.for_each(|it| _ = it.stop_if_idle()),
                 Action::Interrupt(cut, cause) => {
-                    actuator.for_each(|it| _ = it.interrupt(cut, &cause));
+                    actuator.for_each(|it| it.interrupt(cut, &cause));
                     link.report_fault(cause);
                 }
                 Action::ReportSpareLine(tool) => link.warn(
@@ -237,26 +274,22 @@ impl<'a, T: Transport> Task<'a, T> {
     }
 
     fn send(&mut self, message: Outgoing<T>) {
-        if let Outgoing::Call(ticket, ..) = message
-            && !self.session.step(|inner, _| inner.state.is_wanted(ticket))
-        {
-            return;
-        }
-        let was_sent = match &message {
+        let session = Arc::clone(&self.session);
+        // All in one step, so that a call whose caller leaves meanwhile is either unsent or on record.
+        let was_sent = session.step(|inner, now| match &message {
+            Outgoing::Call(ticket, ..) if !inner.state.is_wanted(*ticket) => true,
             Outgoing::Call(ticket, request, _) if self.has_writer => {
-                let session = Arc::clone(&self.session);
                 let _staged = session.stage(*ticket, request);
                 self.query(&ticket.to_bytes()).unwrap_or_else(|refusal| {
                     let error = ConnectorError::Unavailable(format!("cannot write to the port: {refusal}"));
-                    self.tell(*ticket, Progress::Finished(Err(error)));
+                    inner.tell(*ticket, Progress::Finished(Err(error)));
                     true
                 })
             }
-            _ => self.connection.send(&message).is_some_and(|position| {
-                self.session.step(|inner, now| inner.state.sent(message.party(), position, now));
-                true
-            }),
-        };
+            _ => {
+                self.connection.send(&message).map(|at| inner.state.sent(message.party(), at, now)).is_some()
+            }
+        });
         if !was_sent && self.backlog.iter().all(|waiting| waiting.party() != message.party()) {
             self.backlog.push_back(message);
         }
@@ -274,15 +307,12 @@ impl<'a, T: Transport> Task<'a, T> {
         }
     }
 
-    fn tell(&self, ticket: Ticket, progress: Progress<T>) {
-        let caller = self.session.step(|inner, _| inner.callers.as_ref()?.get(&ticket).cloned());
-        caller.map(|caller| caller.send(progress));
-    }
-
     /// Ends the run that owns the device, and only then fails the calls, which that run could otherwise catch.
     async fn hang_up(self, ended: &Result<(), LinkError>) {
         if let Some(actuator) = &self.device.actuator {
-            ended.as_ref().err().map(|error| actuator.interrupt(Cut::LinkLost, &error.to_string()));
+            if let Err(error) = ended {
+                actuator.interrupt(Cut::LinkLost, &error.to_string());
+            }
             actuator.link_down().await;
         }
         self.device.session().take();

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use skillrt_contracts::connector::ConnectorError;
 use skillrt_safety::guard::GuardCopy;
@@ -82,6 +82,11 @@ pub(crate) trait Connection<P: Protocol>: Send + Sized + 'static {
 
     /// Sends without waiting, and returns the input's position. `None` if there is no room, which a stop never gets.
     fn send(&mut self, _message: &Outgoing<P>) -> Option<u64> {
+        None
+    }
+
+    /// When what has been read will count as a whole message, unless more comes first.
+    fn incomplete_until(&self) -> Option<Instant> {
         None
     }
 
@@ -207,8 +212,8 @@ pub(crate) enum Event<P: Protocol> {
     Delivered(Party),
     /// The newest value of a tool whose values are pushed. The age of a retained one is unknown.
     Reading { tool: String, message: P::Message, is_retained: bool },
-    /// The device has announced a fault, in these words.
-    Fault(String),
+    /// The device has announced a fault in these `words`, with the input at `position`.
+    Fault { words: String, position: u64 },
     /// The device has stopped by itself, for this reason.
     StoppedItself(String),
     /// The device has started anew, with the input at `position`. Its `banner` may confirm a stop that is a reset.

@@ -23,6 +23,8 @@ pub(super) enum Notice {
         epoch: Epoch,
         at: Instant,
     },
+    /// A keepalive was due, and the port has taken nothing since the last one.
+    KeepaliveStuck(Instant),
     /// The port has taken only a part of a message. An empty query writes the rest.
     Unfinished,
 }
@@ -72,6 +74,8 @@ pub(super) struct DeviceWire<P: Protocol> {
     pub notices: SyncSender<Notice>,
     pub bell: Arc<Bell>,
     pub last_stop: Option<Epoch>,
+    /// Whether the port has taken a call since the last keepalive was due.
+    pub has_taken_call: bool,
 }
 
 impl<P: Protocol> DeviceWire<P> {
@@ -82,6 +86,7 @@ impl<P: Protocol> DeviceWire<P> {
         writer.write(message, &mut |position| {
             _ = self.notices.try_send(Notice::Sent { party, position, at: Instant::now() });
         })?;
+        self.has_taken_call = matches!(party, Party::Call(_));
         if writer.flush().is_err() {
             _ = self.notices.try_send(Notice::Unfinished);
         }
@@ -130,9 +135,12 @@ impl<P: Protocol> Wire for DeviceWire<P> {
     }
 
     fn renew(&mut self, grant: Grant) {
-        match &mut self.output {
-            Output::Mailbox(mailbox) => mailbox.renew(grant),
-            Output::Port(_) => _ = self.write(&Outgoing::Keepalive(grant)).inspect(|()| self.bell.ring()),
+        if let Output::Mailbox(mailbox) = &mut self.output {
+            return mailbox.renew(grant);
         }
+        if self.write(&Outgoing::Keepalive(grant)).is_err() && !std::mem::take(&mut self.has_taken_call) {
+            _ = self.notices.try_send(Notice::KeepaliveStuck(Instant::now()));
+        }
+        self.bell.ring();
     }
 }

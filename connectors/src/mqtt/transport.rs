@@ -176,7 +176,10 @@ impl Client {
         // A retained message says what once was, and answers nothing (S5).
         if !message.retained {
             if self.config.fault.as_ref().is_some_and(|fault| fault.fits(&message.topic, payload)) {
-                events.push(Event::Fault(format!("the device said \"{}\"", spell_out(&words))));
+                events.push(Event::Fault {
+                    words: format!("the device said \"{}\"", spell_out(&words)),
+                    position: message.position,
+                });
             }
             events.push(Event::Message(message));
         }

@@ -221,9 +221,9 @@ impl Reader {
     /// Waits for input, and returns the lines that it completes. Cancel safe.
     async fn lines(&mut self) -> Result<Vec<Line>, LinkError> {
         let mut buffer = [0; 1024];
-        let count = match self.config.reply_end_ms.filter(|_| self.splitter.has_partial_line()) {
+        let count = match self.incomplete_until() {
             None => self.port.read(&mut buffer).await?,
-            Some(silence) => match timeout_at(self.heard_at + silence.0, self.port.read(&mut buffer)).await {
+            Some(ends_at) => match timeout_at(ends_at.into(), self.port.read(&mut buffer)).await {
                 Ok(count) => count?,
                 Err(_) => return Ok(Vec::from_iter(self.splitter.end_line())),
             },
@@ -246,6 +246,11 @@ impl Reader {
 }
 
 impl Connection<Serial> for Reader {
+    fn incomplete_until(&self) -> Option<std::time::Instant> {
+        let silence = self.config.reply_end_ms.filter(|_| self.splitter.has_partial_line())?;
+        Some(self.heard_at.into_std() + silence.0)
+    }
+
     async fn read(&mut self, events: &mut Vec<Event<Serial>>) -> Result<(), LinkError> {
         for mut line in self.lines().await? {
             if self.config.dialect == Some(Dialect::Grbl) {
@@ -255,7 +260,10 @@ impl Connection<Serial> for Reader {
             let fits =
                 |pattern: &Option<Pattern>| pattern.as_ref().is_some_and(|it| line.find(it, 0).is_some());
             if fits(&self.config.fault) {
-                events.push(Event::Fault(format!("the device said \"{}\"", line.spelt_out())));
+                events.push(Event::Fault {
+                    words: format!("the device said \"{}\"", line.spelt_out()),
+                    position: line.position,
+                });
             }
             let streams = self.streams.iter().filter(|_| line.position > 0 || self.is_first_line_whole);
             for (tool, _) in streams.filter(|(_, reply)| reply.judge(&line, 0).is_some()) {

@@ -112,14 +112,19 @@ impl Connection<ServiceActuator> for Requests {
             Some(event) = self.flights.next() => event,
         };
         if let Some(Event::Answer(party, answer)) = &event {
-            self.calls.retain(|ticket, _| Party::Call(*ticket) != *party);
+            if let Party::Call(ticket) = party {
+                // This drops a repeat that is still in flight.
+                self.cancel(*ticket);
+            }
             let fault = self.actuator.fault.as_ref().and_then(|fault| {
                 let text = answer
                     .as_ref()
                     .map_or_else(ToString::to_string, |it| it.iter().map(Value::to_string).collect());
                 fault.is_match(&text).then(|| super::quote(&spell_out(text.as_bytes())))
             });
-            events.extend(fault.map(|words| Event::Fault(format!("the device said {words}"))));
+            events.extend(
+                fault.map(|words| Event::Fault { words: format!("the device said {words}"), position: 0 }),
+            );
         }
         events.extend(event);
         Ok(())

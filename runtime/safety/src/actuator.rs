@@ -109,21 +109,17 @@ impl Actuator {
     }
 
     /// Ends the run that owns it with `cut`, such as [`Cut::DeviceFault`], and sends a stop. `cause` is for the run's
-    /// error. Returns whether it was moving; if not, this does nothing.
-    pub fn interrupt(&self, cut: fn(ActuatorId) -> Cut, cause: &str) -> bool {
+    /// error. A fault also ends a run that is still waiting for the stop of its motion.
+    pub fn interrupt(&self, cut: fn(ActuatorId) -> Cut, cause: &str) {
         // The old cause is freed here, outside the lock.
         let mut cause = Some(cause.into());
         self.shared.step(|state| {
-            let is_moving = matches!(
-                state.machine.actuators()[self.id.0].state(),
-                ActuatorState::Armed | ActuatorState::Held
-            );
-            if is_moving {
+            // The first cause is the one that the run is told.
+            if state.machine.can_interrupt(self.id, cut(self.id)) {
                 std::mem::swap(&mut state.causes[self.id.0], &mut cause);
                 state.machine.interrupt(self.id, cut(self.id));
             }
-            is_moving
-        })
+        });
     }
 
     /// Sends a stop, whatever [`StopRules::idle`] says, unless the actuator is in use or offline. Returns whether it did.
@@ -135,11 +131,6 @@ impl Actuator {
     pub async fn until_stop_confirmed(&self) {
         let is_owing = |state| matches!(state, ActuatorState::Stopping | ActuatorState::Faulted);
         self.shared.wait_until(|machine| !is_owing(machine.actuators()[self.id.0].state())).await;
-    }
-
-    /// Whether a stop that is ordered now would have to be confirmed.
-    pub fn answers_stop(&self) -> bool {
-        self.shared.step(|state| state.machine.actuators()[self.id.0].answers_stop())
     }
 
     /// What it is doing now.

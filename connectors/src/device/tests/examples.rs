@@ -38,9 +38,9 @@ fn s15_a_read_that_another_run_lost_and_left_blinds_no_wait() {
     let ours = bench.read();
     bench.wait(41);
     bench.hear("POS for nobody");
-    bench.wait(62);
+    bench.wait(60);
     bench.hear("POS ours");
-    assert_eq!((bench.times_of(ours), bench.answer(ours)), (vec![203], Some(vec!["POS ours"])));
+    assert_eq!((bench.times_of(ours), bench.answer(ours)), (vec![201], Some(vec!["POS ours"])));
 }
 
 #[test]
@@ -255,9 +255,9 @@ fn the_silence_of_an_idle_relay_swallows_no_later_answer() {
 fn a_fault_ends_the_run_unless_the_stop_has_caused_it_and_is_met_by_one_stop_at_rest() {
     let mut bench = Bench::new("stopped");
     bench.stop(1);
-    bench.handle(Event::Fault("ALARM:3".into()));
+    bench.handle(fault(0));
     bench.hear("stopped");
-    (0..2).for_each(|_| bench.handle(Event::Fault("ALARM:1".into())));
+    (0..2).for_each(|_| bench.handle(fault(9)));
     assert_eq!(bench.others, [(0, "interrupt"), (0, "stop if idle"), (0, "interrupt")]);
 }
 
@@ -307,4 +307,59 @@ fn a_pushed_reading_counts_for_its_age_and_a_retained_one_has_none() {
     bench.wait(300);
     assert_eq!(get(&bench, Some(300)), Ok(("4", 0)));
     assert_eq!(get(&bench, Some(299)), Err(NoReading::Stale { age: ms(300), limit: ms(299) }));
+}
+
+fn fault(position: u64) -> Event<Words> {
+    Event::Fault { words: "ALARM".into(), position }
+}
+
+#[test]
+fn s14_a_fault_from_before_the_stop_or_after_its_confirmation_counts() {
+    let mut bench = Bench::new("stopped");
+    bench.position = 5;
+    bench.stop(1);
+    bench.handle(fault(4));
+    bench.hear("stopped");
+    // A repeat can cross the confirmation, and then stays unanswered.
+    bench.stop(1);
+    bench.handle(fault(9));
+    assert_eq!(bench.others.iter().filter(|(_, action)| *action == "interrupt").count(), 2);
+}
+
+#[test]
+fn s15_a_read_that_was_lost_long_ago_hardly_delays_a_wait() {
+    let mut bench = polling("stopped");
+    let other = bench.read();
+    bench.abandon(other);
+    bench.wait(450);
+    let ours = bench.read();
+    bench.wait(2);
+    bench.hear("POS for nobody");
+    bench.wait(61);
+    assert_eq!(bench.times_of(ours), [612]);
+}
+
+#[test]
+fn one_stray_acknowledgement_holds_up_no_command_for_long() {
+    for stray_after in [0, 5000] {
+        let mut bench = polling("ok");
+        let mut read = bench.read();
+        bench.hear("POS 1");
+        bench.wait(stray_after);
+        bench.hear("ok");
+        let mut command = None;
+        // Another run polls as fast as it can.
+        for _ in 0..60 {
+            if bench.answer(read).is_some() {
+                read = bench.read();
+            }
+            if !bench.times_of(read).is_empty() {
+                bench.hear("POS 1");
+            }
+            command.get_or_insert_with(|| bench.command());
+            bench.wait(1);
+            bench.pass_gate();
+        }
+        assert_eq!(bench.times_of(command.unwrap()).len(), 1, "{stray_after}");
+    }
 }

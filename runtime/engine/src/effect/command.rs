@@ -121,12 +121,11 @@ impl<'a> Frame<'_, 'a> {
 
     /// `$ actuator.stop`
     pub(super) async fn stop(&mut self, actuator: &Actuator) -> Result<Value, Halt> {
-        let is_answered = actuator.answers_stop();
-        self.session.run.request_stop(actuator).await;
+        let confirmed = self.session.run.request_stop(actuator).await;
         if self.session.run.cut().is_some() {
             return Err(Halt::Cut);
         }
-        let confirmed = if is_answered { Value::Bool(true) } else { Value::Null };
+        let confirmed = confirmed.map_or(Value::Null, Value::Bool);
         Ok(Value::object([("confirmed".to_owned(), confirmed)]))
     }
 }

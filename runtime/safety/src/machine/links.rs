@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::tables::Phase;
-use super::{ActuatorSet, GuardView, Machine};
+use super::tables::{Phase, Watch};
+use super::{ActuatorSet, GuardView, Machine, RunSlot};
 use crate::{ActuatorId, Cut};
 
 impl Machine {
@@ -28,8 +28,26 @@ impl Machine {
         match self.actuators[id.0].phase {
             Phase::Armed { owner, .. } => self.cut(owner, cut),
             Phase::Held { .. } => self.interrupt_hold(id, cut),
-            Phase::Idle | Phase::Stopping { .. } | Phase::Faulted => {}
+            Phase::Idle | Phase::Stopping { .. } | Phase::Faulted => {
+                self.last_mover(id, cut).into_iter().for_each(|run| self.cut(run, cut));
+            }
         }
+    }
+
+    /// Whether [`Machine::interrupt`] would do anything.
+    pub(crate) fn can_interrupt(&self, id: ActuatorId, cut: Cut) -> bool {
+        matches!(self.actuators[id.0].phase, Phase::Armed { .. } | Phase::Held { .. })
+            || self.last_mover(id, cut).is_some()
+    }
+
+    /// A fault may be read only after the stop that followed it was written. It is then the concern of the run that
+    /// waits for that stop.
+    fn last_mover(&self, id: ActuatorId, cut: Cut) -> Option<RunSlot> {
+        let has_moved = |run: &RunSlot| {
+            matches!(self.actuators[id.0].watches[run.0], Some(Watch::Pending { armed_at: Some(_), .. }))
+        };
+        self.run_slots()
+            .find(|run| cut == Cut::DeviceFault(id) && has_moved(run) && self.cut_of(*run).is_none())
     }
 
     /// A guard is running, and wants a heartbeat every `interval` while anything may be moving.

@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::unattended::Unattended;
 use crate::{
-    ActuatorId, ActuatorSpec, ActuatorState, Admission, Cut, Epoch, Grant, IdleStop, StopReason, StopReport,
-    StopRules,
+    ActuatorId, ActuatorSpec, ActuatorState, Admission, Cut, Epoch, Grant, StopReason, StopReport, StopRules,
 };
 
 pub(crate) const MAX_ACTUATORS: usize = u64::BITS as usize;
@@ -165,11 +164,6 @@ impl ActuatorRow {
     /// Whether a stop is due that the wire has not yet taken. Nothing else may be written until it has.
     pub(crate) fn owes_stop(&self) -> bool {
         self.awaits_stop() && self.stop_written_at.is_none()
-    }
-
-    /// Whether a stop that is ordered now would have to be confirmed.
-    pub(crate) fn answers_stop(&self) -> bool {
-        self.spec.confirms && (self.phase != Phase::Idle || self.rules.idle == IdleStop::Confirm)
     }
 
     pub(super) fn awaits_stop(&self) -> bool {

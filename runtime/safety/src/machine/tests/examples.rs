@@ -527,3 +527,14 @@ fn an_idle_device_may_be_sent_no_stop_or_owe_no_answer_but_a_moving_one_must_con
         assert_eq!((bench.stops.len(), bench.state(A)), (idle_stops, ActuatorState::Idle));
     }
 }
+
+#[test]
+fn s14_a_fault_that_is_read_behind_the_stop_still_ends_the_run_that_moved() {
+    let (mut bench, run) = stopping_under(50, StopRules::default());
+    let bystander = bench.begin(0, 60_000);
+    bench.machine.request_stop(bystander, A);
+    assert!(!bench.machine.can_interrupt(A, Cut::DeviceStopped(A)));
+    bench.machine.interrupt(A, Cut::DeviceFault(A));
+    assert!(!bench.machine.can_interrupt(A, Cut::DeviceFault(A)), "its first cause stands");
+    assert_eq!([run, bystander].map(|run| bench.machine.cut_of(run)), [Some(Cut::DeviceFault(A)), None]);
+}
