@@ -178,9 +178,11 @@ impl Run {
         self.stop_by(|machine| machine.disarm_all(self.slot, reason)).await;
     }
 
-    /// Stops the actuator whoever owns it, as a skill may ask, and waits for the outcome.
-    pub async fn request_stop(&self, actuator: &Actuator) {
+    /// Stops the actuator whoever owns it, as a skill may ask, and waits for the outcome. Returns that stop's
+    /// [`StopReport::confirmed`].
+    pub async fn request_stop(&self, actuator: &Actuator) -> Option<bool> {
         self.stop_by(|machine| machine.request_stop(self.slot, actuator.id())).await;
+        self.record().stops.iter().rfind(|stop| stop.actuator == actuator.id())?.confirmed
     }
 
     /// Enters a child with a deadline of its own. Its expiry cuts the whole run.
