@@ -292,6 +292,10 @@ impl<T: Tools> Connector for Device<T> {
                 messages
             }
         };
+        // A sensor takes no command that would show it to be well again.
+        if self.actuator.is_none() {
+            self.link.clear_fault();
+        }
         if messages.is_empty() {
             Ok(json!({ "sent": true }))
         } else {

@@ -10,6 +10,7 @@ use rustls::{ClientConfig, RootCertStore};
 use serde::Deserialize;
 use serde_json::Value;
 use skillrt_contracts::connector::ConnectorError;
+use skillrt_contracts::memory;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 use tower::BoxError;
@@ -82,6 +83,8 @@ impl Http {
             if body.len() + chunk.len() > self.answer_limit {
                 return Err(ConnectorError::Unanswered(super::too_long(self.answer_limit)));
             }
+            // It is held twice: as bytes, and as the text or the tree that is made from them.
+            memory::borrow(2 * chunk.len()).map_err(|full| ConnectorError::Unanswered(full.to_string()))?;
             body.extend_from_slice(&chunk);
         }
         super::check_json(&body, self.answer_limit).map_err(ConnectorError::Unanswered)?;

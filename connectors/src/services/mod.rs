@@ -12,7 +12,7 @@ mod tests;
 pub(crate) mod webhook;
 
 use serde_json::Value;
-use skillrt_contracts::json;
+use skillrt_contracts::{json, memory};
 
 /// A far end's text, for an error message: unchanged or not at all, since the engine masks only whole secrets.
 fn quote(text: &str) -> String {
@@ -30,5 +30,6 @@ fn too_long(limit: usize) -> String {
 
 /// Refuses an answer that would be past a limit once it is parsed.
 fn check_json(answer: &[u8], limit: usize) -> Result<(), String> {
-    json::check(answer, limit, json::DEEPEST).map_err(|past| format!("the answer {past}"))
+    json::check(answer, limit, json::DEEPEST).map_err(|past| format!("the answer {past}"))?;
+    memory::borrow(json::tree_bytes(answer)).map_err(|full| full.to_string())
 }

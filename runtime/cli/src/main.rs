@@ -48,7 +48,7 @@ fn main() -> ExitCode {
     }
     if std::process::id() == 1 {
         // This fails only where no guard can be started either, and the runtime then says so.
-        let _ = skillrt_host::control::become_init();
+        let _ = skillrt_host::become_init();
     }
     match Cli::try_parse() {
         Ok(cli) => run(cli),

@@ -7,11 +7,9 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use signal_hook::iterator::{Handle, Signals};
-use skillrt_host::control::{
-    self, Client, ControlError, Latch, Ownership, Reached, Request, operator_signals,
-};
+use skillrt_host::control::{self, Client, ControlError, Ownership, Reached, Request};
 use skillrt_host::home::Home;
-use skillrt_host::{Execute, Executed, HostRuntime, Mode, Role, Setup, Status};
+use skillrt_host::{Execute, Executed, HostRuntime, Latch, Mode, Role, Setup, Status, operator_signals};
 
 use crate::exit::{Exit, Failure};
 use crate::homes;

@@ -57,7 +57,7 @@ pub(crate) fn run(order: Order, context: &Context) -> Outcome {
 /// between its stops and its own write does not lose the e-stop. A home that has never run has no such owner.
 fn start_latching(home: &Home) -> Option<JoinHandle<io::Result<()>>> {
     let home = Some(home.clone()).filter(|home| home.state_dir().is_dir())?;
-    thread::Builder::new().spawn(move || control::store_latch(&home, &home.estop_latch())).ok()
+    thread::Builder::new().spawn(move || skillrt_host::store_latch(&home, &home.estop_latch())).ok()
 }
 
 fn has_actuators(status: &Status) -> bool {
@@ -144,7 +144,7 @@ impl Attempt {
         match runtime.ask(self.request(), drop) {
             Ok(_) => self.is_latched = true,
             Err(_) => {
-                let latched = control::store_latch(&self.home, &self.home.estop_latch());
+                let latched = skillrt_host::store_latch(&self.home, &self.home.estop_latch());
                 self.is_latched = latched.is_ok();
                 self.errors
                     .extend(latched.err().map(|error| format!("the e-stop cannot be latched: {error}")));

@@ -49,11 +49,13 @@ pub use admission::{
 pub use call::{CallError, ToolCall};
 pub use connectors::Wired;
 pub use host::{Host, Role};
+pub use operator::store_latch;
 pub use records::Gaps;
-pub use runtime::{GUARD_ARGUMENT, HostRuntime, Mode, StartError, guard_main};
+pub use runtime::{GUARD_ARGUMENT, HostRuntime, Mode, StartError, become_init, guard_main};
 pub use setup::Setup;
 pub use skillrt_contracts as contracts;
 pub use skillrt_lang::parse_duration;
+pub use skillrt_safety::{Latch, operator_signals};
 pub use skillrt_store as store;
 pub use status::Status;
 

@@ -63,8 +63,7 @@ pub(crate) fn report(host: &Host, skill: &str, trigger: Trigger, class: &str, me
     let mut trace = TraceRecord::new(skillrt_store::new_run_id().to_string(), skill.to_owned(), trigger);
     trace.errors.push(RunError::new("(root)", "execute_skill", class, message));
     let alert = host.settings().supervisor_skill.as_ref().is_some_and(|handler| handler != skill);
-    host.traces().record(trace, Followup { alert, ..Followup::default() });
-    host.admission().alerts.notify_one();
+    crate::records::store(host, trace, None, None, Followup { alert, ..Followup::default() });
 }
 
 struct Supervisor<'a> {

@@ -20,9 +20,5 @@ pub use protocol::Request;
 pub(crate) use running::is_port_free;
 pub use running::other_running_homes;
 pub(crate) use server::Server;
-pub use skillrt_safety::{Latch, operator_signals};
 pub use socket::Ownership;
 pub use stopping::NotStopped;
-
-pub use crate::operator::store_latch;
-pub use crate::runtime::become_init;

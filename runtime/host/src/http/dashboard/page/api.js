@@ -16,7 +16,7 @@
  * @property {string} name
  * @property {string} class
  * @property {{state: string, reason?: string}} link
- * @property {{state: string, owner: string | null, confirms: boolean}} [actuator]
+ * @property {{state: string, owner: string | null, confirms: boolean, skips_idle_stop?: boolean}} [actuator]
  *
  * @typedef {{source: string, name: string, fired_at_ms: number}} Trigger
  *
