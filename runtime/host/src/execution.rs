@@ -40,7 +40,6 @@ pub(crate) fn engine(
 ) -> Result<Engine, ConfigError> {
     let (settings, traces) = (&setup.settings, setup.traces.clone());
     let rules = engine_rules(settings);
-    skillrt_safety::keep_little_free_memory();
     let engine = Engine::new(skillrt_engine::Setup {
         policy: skillrt_engine::Policy {
             fs_allowlist: settings.policy.fs_allowlist.clone(),

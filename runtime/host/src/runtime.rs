@@ -120,6 +120,7 @@ impl HostRuntime {
             Mode::Portless => (Role::Command, None, Ports::LeftAlone),
             Mode::Stop { ownership, recovers } => (Role::Command, ownership, Ports::Stopped { recovers }),
         };
+        skillrt_safety::keep_little_free_memory();
         let workers = match role {
             Role::Daemon => {
                 std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_WORKERS))

@@ -34,8 +34,11 @@ pub(crate) fn lock_memory() -> bool {
     mlockall(MlockAllFlags::CURRENT | MlockAllFlags::ONFAULT | future).is_ok()
 }
 
-/// Has the GNU C library give large blocks and the end of each thread's heap back when they are freed. Left alone, it
+/// Has the GNU C library give large blocks and the end of its heap back when they are freed. Left alone, it
 /// raises both thresholds to the largest block that it has seen, and never merges the smallest blocks.
+///
+/// It also keeps to one heap, as the static binary's allocator does, since a thread's own heap cannot shrink while
+/// memory is locked. So call this before the threads start.
 pub fn keep_little_free_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: each call sets one of the allocator's parameters, under its lock.
@@ -43,6 +46,7 @@ pub fn keep_little_free_memory() {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
         libc::mallopt(libc::M_MXFAST, 0);
+        libc::mallopt(libc::M_ARENA_MAX, 1);
     }
 }
 
