@@ -71,6 +71,7 @@ struct State {
     stopped_epoch: u64,
     /// The ids of the runtime's requests for a reading.
     reads: HashSet<u32>,
+    has_read: bool,
     /// When the device last spoke, and when the last lease that reached it ends.
     last_stamp: Option<Tick>,
     lease_end: Option<Tick>,
@@ -191,6 +192,10 @@ impl State {
     fn damaged_reading(&mut self, mut report: Report<'_>) -> Option<Vec<u8>> {
         let Reply::Done { id, values } = &mut report.reply else { return None };
         let value = values.first_mut().filter(|_| self.reads.contains(id))?;
+        // Until the runtime has timed one answer, it must allow for a slow device and repeats later.
+        if !std::mem::replace(&mut self.has_read, true) {
+            return None;
+        }
         let is_spoilt = match self.damage.as_mut()? {
             Damage::SpoilReadings => self.rng.u8(..10) == 0,
             Damage::PassMark { spoilt } => {
