@@ -76,41 +76,6 @@ fn fill_backlog(home: &Home) {
     {}
 }
 
-/// A pipe that takes no more, and its reader.
-fn full_pipe() -> (std::io::PipeReader, std::io::PipeWriter) {
-    let (reader, writer) = std::io::pipe().unwrap();
-    rustix::io::ioctl_fionbio(&writer, true).unwrap();
-    while rustix::io::write(&writer, &[b'x'; 4096]).is_ok() {}
-    rustix::io::ioctl_fionbio(&writer, false).unwrap();
-    (reader, writer)
-}
-
-/// A child whose output goes to a pipe. It is killed when this is dropped.
-struct Unread(std::process::Child);
-
-impl Unread {
-    fn spawn(home: &Home, args: &[&str], pipe: &std::io::PipeWriter) -> Self {
-        Self(
-            home.command(args)
-                .stdout(pipe.try_clone().unwrap())
-                .stderr(pipe.try_clone().unwrap())
-                .spawn()
-                .unwrap(),
-        )
-    }
-
-    #[track_caller]
-    fn exit_code(mut self) -> Option<i32> {
-        wait_for("the process to exit", || self.0.try_wait().unwrap()).code()
-    }
-}
-
-impl Drop for Unread {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
-
 #[test]
 fn s14_an_order_to_the_wrong_home_fails_makes_no_home_and_names_the_running_one() {
     let (device, running, _daemon) = driving();
@@ -415,4 +380,92 @@ fn under_nohup_the_daemon_stays_on_sighup() {
     drive(&home, &device);
     assert_eq!(status(&home)["process"]["pid"], daemon.id());
     end(daemon, Signal::TERM).exited(0);
+}
+
+#[test]
+fn s14_a_folder_that_is_no_home_takes_no_pause_and_no_cancel() {
+    let home = Home::new();
+    let parent = home.path().parent().unwrap().to_owned();
+    let wrong = home.env("SKILLSCRIPT_HOME", parent.to_str().unwrap());
+    for order in [&["pause"][..], &["cancel", "--all"], &["resume"]] {
+        wrong.run(order).exited(1).says(&["there is no home"]);
+    }
+    assert!(!parent.join("state").exists());
+}
+
+#[test]
+fn s8_the_estop_spares_another_program_whose_socket_is_in_the_state_folder() {
+    for is_symbolic in [true, false] {
+        let device = Device::motor();
+        let (home, other) = (home_with(&device), Home::new());
+        let mut bystander = serve(&other);
+        bystander.signal(Signal::STOP);
+        fs::create_dir(state(&home, "")).unwrap();
+        let link = if is_symbolic { std::os::unix::fs::symlink } else { fs::hard_link };
+        link(state(&other, "control.sock"), state(&home, "control.sock")).unwrap();
+        home.run(&["estop"]).exited(i32::from(!is_symbolic)).says(&["motor  stopped"]);
+        assert!(!bystander.has_exited());
+        device.assert_received(&["STOP"]);
+    }
+}
+
+#[test]
+fn s14_an_estop_that_reaches_another_fails_too_if_an_entry_cannot_be_read() {
+    let device = Device::motor();
+    let mut entry = device.entry();
+    entry["config"]["ready"] = json!("^BOOTED");
+    entry["config"]["readyTimeoutMs"] = json!(25_000);
+    let home = wired(&json!({ "motor": entry, "bad": { "class": "SerialConnector" } }));
+    let mut first = home.spawn(&["estop"]);
+    wait_until("the first to own the home", || UnixStream::connect(state(&home, "control.sock")).is_ok());
+    let mut second = home.spawn(&["estop"]);
+    // Nothing shows that the second has been answered. If it comes late, it reads the files itself.
+    std::thread::sleep(Duration::from_secs(1));
+    device.send("BOOTED\n");
+    first.wait().exited(1).says(&["bad"]);
+    wait_until("the second to end", || {
+        device.send("BOOTED\n");
+        second.has_exited()
+    });
+    second.wait().exited(1).says(&["only the actuators that can be read"]);
+}
+
+#[test]
+fn a_home_that_is_moved_away_and_back_is_not_left_faulted() {
+    let home = Home::new();
+    let daemon = serve(&home);
+    let away = home.path().with_file_name("away");
+    home.await_rest();
+    fs::rename(home.path(), &away).unwrap();
+    wait_until("the fault", || daemon.stderr().contains("is gone"));
+    fs::rename(&away, home.path()).unwrap();
+    wait_until("the fault to clear", || !status(&home)["faults"].to_string().contains("is gone"));
+}
+
+#[test]
+fn s9_a_crash_is_traced_even_if_the_state_folder_was_deleted_during_the_run() {
+    let (_device, home, daemon) = driving();
+    let run = wait_for_runs(&home, 1).remove(0);
+    wait_until("the copy of the entry", || {
+        fs::read(state(&home, "journal")).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(&run))
+    });
+    wait_until("the deletion", || fs::remove_dir_all(state(&home, "")).is_ok());
+    wait_until("both files to return", || {
+        ["journal", "journal.live"].iter().all(|name| state(&home, name).exists())
+    });
+    end(daemon, Signal::KILL);
+    ask(&home, &["stop"]);
+    wait_for_fire(&home, |fire| fire.to_string().contains(&run));
+}
+
+#[test]
+fn a_link_in_the_journals_place_is_not_read() {
+    let device = Device::motor();
+    let home = home_with(&device);
+    let private = home.write("private", "not for the home's users");
+    fs::create_dir(state(&home, "")).unwrap();
+    std::os::unix::fs::symlink(&private, state(&home, "journal")).unwrap();
+    home.run(&["stop"]);
+    assert_eq!(fs::read(state(&home, "journal.damaged-1")).unwrap(), b"");
+    assert_eq!(fs::read(private).unwrap(), b"not for the home's users");
 }

@@ -1,6 +1,7 @@
 //! An order that stops reaches every robot that it can, and succeeds only if every robot has stopped (S14).
 
 use super::*;
+use crate::support::{Unread, full_pipe};
 
 on_both_brokers!(
     s14_an_estop_just_after_the_brokers_restart_stops_every_robot,
@@ -199,4 +200,44 @@ fn an_estop_takes_its_url_from_an_env_file_that_does_not_load() {
     desk.write(".env", format!("nonsense\nBROKER={}\n", broker.url()));
     operate_from(&desk, "estop").exited(0).says(&["sets nothing"]);
     assert_eq!(robot.status()["estop"], true);
+}
+
+/// A robot that answers an e-stop for `group`, and has no status on the broker.
+fn unlisted(broker: &Broker, id: &str, group: &str, base: &str) -> Client {
+    let answer = json!({ "to": "estop", "actuators": { "base": base }, "latched": true, "version": 1 });
+    let answer = (format!("skillrt/robots/{id}/answers"), answer.to_string());
+    Client::answering(broker.port, &format!("skillrt/groups/{group}/estop"), move |_| Some(answer.clone()))
+}
+
+#[test]
+fn s14_a_blind_estop_fails_again_until_the_whole_fleet_has_been_listed() {
+    let broker = Broker::start();
+    let (_robot, desk) = (unlisted(&broker, "r1", "all", "stopped"), desk(&broker));
+    for _ in 0..2 {
+        operate_from(&desk, "estop").exited(69).says(&["no complete roster", "base stopped"]);
+    }
+    operate_from(&desk, "list --timeout 1s");
+    operate_from(&desk, "estop").exited(0);
+}
+
+#[test]
+fn s14_an_answer_counts_even_if_the_roster_has_the_robot_in_another_group() {
+    let broker = Broker::start();
+    let _robots =
+        [("moved", "faulted"), ("r2", "stopped")].map(|(id, base)| unlisted(&broker, id, "b", base));
+    let (desk, fleet) = (desk(&broker), format!("{}/skillrt", broker.url().trim_start_matches("mqtt://")));
+    let members = json!({ "moved": ["a", "all"], "r2": ["all", "b"] });
+    let roster = json!({ "version": 1, "fleets": { &fleet: members }, "complete": [&fleet] });
+    desk.write("state/fleet/roster.json", roster.to_string());
+    operate_from(&desk, "estop --group b").exited(1).says(&["MAY BE MOVING", "failed: moved"]);
+}
+
+#[test]
+fn s4_a_fleet_estop_stops_and_ends_though_nobody_reads_its_output() {
+    let broker = Broker::start();
+    let (robot, desk) = (Robot::online("r1", &broker, json!({})), desk(&broker));
+    cruise(&robot);
+    let (_unread, pipe) = full_pipe();
+    assert_eq!(Unread::spawn(&desk, &["fleet", "estop"], &pipe).exit_code(), Some(0));
+    assert_estopped(&robot);
 }

@@ -13,6 +13,7 @@ mod home;
 mod process;
 mod relay;
 mod request;
+mod unread;
 
 use std::net::TcpListener;
 use std::time::{Duration, Instant};
@@ -28,6 +29,7 @@ pub(crate) use relay::Relay;
 pub(crate) use request::{Reply, Request};
 pub(crate) use rustix::process::Signal;
 use serde_json::{Value, json};
+pub(crate) use unread::{Unread, full_pipe};
 
 /// How long a test waits for something that ought to happen. Only a failing test waits that long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);

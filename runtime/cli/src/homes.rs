@@ -12,19 +12,35 @@ pub(crate) fn check_exists(home: &Home) -> Result<(), Failure> {
         Ok(mut files) => files.next().is_none(),
         Err(error) => error.kind() != std::io::ErrorKind::PermissionDenied,
     };
-    if is_missing {
-        return Err(failure(
-            home,
-            format!("there is no home at {}, so nothing was done", home.root().display()),
-        ));
-    }
-    Ok(())
+    if is_missing { Err(no_home(home)) } else { Ok(()) }
+}
+
+/// Fails unless the folder has a runtime, or something that only a home has. It is for the orders that can succeed
+/// without reaching anything.
+pub(crate) fn check_is_home(home: &Home) -> Result<(), Failure> {
+    let root = home.root();
+    let signs = [
+        home.state_dir(),
+        home.config_file(),
+        home.env_file(),
+        root.join("connectors.json"),
+        root.join("skills"),
+    ];
+    let may_exist = |path| match std::fs::symlink_metadata(path) {
+        Ok(_) => true,
+        Err(error) => error.kind() == std::io::ErrorKind::PermissionDenied,
+    };
+    if signs.into_iter().any(may_exist) || control::is_owned(home) { Ok(()) } else { Err(no_home(home)) }
+}
+
+fn no_home(home: &Home) -> Failure {
+    failure(home, format!("there is no home at {}, so nothing was done", home.root().display()))
 }
 
 /// For an order that reached neither a runtime nor an actuator. While another home is running, it fails, unless the
 /// user has named this home and its actuators are there and free.
 pub(crate) fn check_is_meant(home: &Home, done: &str) -> Result<(), Failure> {
-    check_exists(home)?;
+    check_is_home(home)?;
     let has_own_machine = || Setup::load_to_stop(home).is_ok_and(|(setup, _)| setup.has_free_actuators());
     check(home, &format!("it has no runtime, and {done}"), || is_named() && has_own_machine())
 }

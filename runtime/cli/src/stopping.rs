@@ -129,6 +129,8 @@ impl Attempt {
     fn follow_owner(&mut self, status: Value) -> Result<(), Failure> {
         self.reached_owner = true;
         let status = self.status.insert(serde_json::from_value(status).map_err(ControlError::from)?);
+        // The owner may be another `estop`, which has not been able to read every entry.
+        self.errors.extend(status.salvage_fault().cloned());
         let started = Instant::now();
         while status.has_pending_stop() && started.elapsed() < OPENING_TIMEOUT {
             thread::sleep(POLL_INTERVAL);

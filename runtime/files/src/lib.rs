@@ -14,7 +14,7 @@ mod tests;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, OFlags, linkat, renameat, unlinkat};
@@ -23,6 +23,27 @@ use rustix::io::Errno;
 pub use access::Access;
 use place::Place;
 pub use place::resolve;
+
+/// Reads a file whose content may be kept or quoted, so root follows only the links that [`resolve`] allows.
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    read_all(place::open_existing(&resolve(path)?, OFlags::empty())?)
+}
+
+/// As [`read`], for a file that only the runtime makes. A link, a pipe or a device in its place is an error.
+pub fn read_regular(path: &Path) -> io::Result<Vec<u8>> {
+    let (folder, name) = place::split(path)?;
+    let file = place::open_existing(&resolve(folder)?.join(name), OFlags::NONBLOCK | OFlags::NOCTTY)?;
+    if file.metadata()?.is_file() {
+        read_all(file)
+    } else {
+        Err(io::Error::other("it is not a regular file"))
+    }
+}
+
+fn read_all(mut file: File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).map(|_| bytes)
+}
 
 /// Makes a folder, unless it exists.
 pub fn create_folder(path: &Path) -> io::Result<()> {

@@ -20,7 +20,8 @@ const MAX_LINKS: u32 = 40;
 
 /// The absolute path, free of links, that `path` leads to. Its end need not exist.
 ///
-/// Root follows another user's link only to what that user owns, or to a folder that is not root's. Otherwise
+/// Root follows another user's link only to what that user owns, or to a folder of the home's owner, who is
+/// taken to be the owner of the folder that holds the link, unless that is root. Otherwise
 /// whoever can write in a home could have root's next command write anywhere.
 pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     follow(PathBuf::new(), &std::path::absolute(path)?, &mut 0)
@@ -50,13 +51,16 @@ fn follow(mut reached: PathBuf, path: &Path, links: &mut u32) -> io::Result<Path
 }
 
 fn check_link(link: &Path, maker: u32, target: &Path) -> io::Result<()> {
-    let is_harmless = |found: fs::Metadata| found.uid() == maker || (found.is_dir() && found.uid() != 0);
+    let home_owner = || Some(fs::metadata(link.parent()?).ok()?.uid()).filter(|owner| *owner != 0);
+    let is_harmless =
+        |found: fs::Metadata| found.uid() == maker || (found.is_dir() && Some(found.uid()) == home_owner());
     let nearest = || target.ancestors().find_map(|path| fs::symlink_metadata(path).ok());
     if !geteuid().is_root() || maker == 0 || nearest().is_some_and(is_harmless) {
         return Ok(());
     }
     let (link, target) = (link.display(), target.display());
-    let why = format!("root does not write through {link}: user {maker} owns that link, and not {target}");
+    let why =
+        format!("root does not read or write through {link}: user {maker} owns that link, and not {target}");
     Err(io::Error::new(io::ErrorKind::PermissionDenied, why))
 }
 
@@ -64,6 +68,14 @@ fn check_link(link: &Path, maker: u32, target: &Path) -> io::Result<()> {
 pub(crate) fn open_folder(path: &Path) -> io::Result<OwnedFd> {
     let root = open(CWD, "/".as_ref(), OFlags::PATH | OFlags::DIRECTORY)?;
     path.iter().skip(1).try_fold(root, |folder, name| enter(&folder, name, |access| access))
+}
+
+/// Opens the file at a resolved path to read it. This makes nothing.
+pub(crate) fn open_existing(path: &Path, flags: OFlags) -> io::Result<File> {
+    let ((folder, name), way) = (split(path)?, OFlags::PATH | OFlags::DIRECTORY);
+    let root = open(CWD, "/".as_ref(), way)?;
+    let folder = folder.iter().skip(1).try_fold(root, |folder, name| open(&folder, name, way))?;
+    Ok(open(&folder, name, flags | OFlags::RDONLY)?.into())
 }
 
 /// Opens the folder `name`. If it is missing, it is made with what `narrow` leaves of its parent's access.
@@ -134,6 +146,6 @@ impl Place {
     }
 }
 
-fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {
+pub(crate) fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {
     path.parent().zip(path.file_name()).ok_or_else(|| io::ErrorKind::IsADirectory.into())
 }

@@ -79,3 +79,20 @@ fn only_root_refuses_a_users_link_to_what_that_user_does_not_own() {
     assert_eq!(replace(&link.join("file"), b"").is_err(), is_root);
     assert_eq!(elsewhere.path().join("file").exists(), !is_root);
 }
+
+#[test]
+fn root_follows_an_operators_link_to_the_home_owners_folder_and_not_to_a_third_users() {
+    let (operator, third, is_root) = (SERVICE + 1, SERVICE + 2, geteuid().is_root());
+    for (owner, is_refused) in [(operator, false), (SERVICE, false), (third, is_root)] {
+        let (home, elsewhere) = (home(0o770), tempfile::tempdir().unwrap());
+        let (link, target) = (home.path().join("link"), elsewhere.path().join("file"));
+        chown(&elsewhere, is_root.then_some(owner), None).unwrap();
+        symlink(&target, &link).unwrap();
+        lchown(&link, is_root.then_some(operator), None).unwrap();
+        assert_eq!((replace(&link, b"").is_err(), target.exists()), (is_refused, !is_refused));
+        fs::write(&target, "private").unwrap();
+        chown(&target, is_root.then_some(third), None).unwrap();
+        assert_eq!(read(&link).is_err(), is_root);
+        assert!(read_regular(&link).is_err());
+    }
+}

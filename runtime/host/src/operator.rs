@@ -17,6 +17,12 @@ const LINK_PATIENCE: Duration = Duration::from_secs(5);
 const ESTOP_NOT_STORED: &str = "the e-stop's file cannot be written";
 const PAUSE_NOT_STORED: &str = "the pause's file cannot be written";
 
+#[derive(Clone, Copy)]
+enum LatchKind {
+    Estop,
+    Pause,
+}
+
 /// The e-stop and the pause, as they outlast the process.
 pub(crate) struct Latches {
     /// Held while a latch is written, so that the files end as the last order left them.
@@ -77,24 +83,19 @@ impl Host {
         if self.role() == Role::Daemon {
             tracing::warn!("the e-stop is engaged");
         }
-        let latched = self.write_latch(Home::estop_latch, |host, _| host.store_estop());
+        let latched = self.write_latch(Home::estop_latch, |host, _| host.store_if_held(LatchKind::Estop));
         async { latched.await.map_err(explain("the e-stop is engaged, but a restart would release it")) }
     }
 
-    /// The caller holds `writing`.
-    fn store_estop(&self) -> io::Result<()> {
+    /// Writes the latch's file if the latch holds. The caller holds `writing`.
+    fn store_if_held(&self, kind: LatchKind) -> io::Result<()> {
         let home = &self.settings().home;
-        let stored =
-            if self.safety().status().estop { store_latch(home, &home.estop_latch()) } else { Ok(()) };
-        self.faults().set(ESTOP_NOT_STORED, stored.as_ref().err());
-        stored
-    }
-
-    /// The caller holds `writing`.
-    fn store_pause(&self) -> io::Result<()> {
-        let home = &self.settings().home;
-        let stored = if self.is_paused() { store_latch(home, &home.pause_latch()) } else { Ok(()) };
-        self.faults().set(PAUSE_NOT_STORED, stored.as_ref().err());
+        let (holds, latch, fault) = match kind {
+            LatchKind::Estop => (self.safety().status().estop, home.estop_latch(), ESTOP_NOT_STORED),
+            LatchKind::Pause => (self.is_paused(), home.pause_latch(), PAUSE_NOT_STORED),
+        };
+        let stored = if holds { store_latch(home, &latch) } else { Ok(()) };
+        self.faults().set(fault, stored.as_ref().err());
         stored
     }
 
@@ -121,7 +122,7 @@ impl Host {
     /// Writes the files of the latches that hold, since only an order releases one. Returns whether it could.
     pub(crate) fn store_latches(&self) -> bool {
         let _writing = lock(&self.latches().writing);
-        let (estop, pause) = (self.store_estop(), self.store_pause());
+        let (estop, pause) = (self.store_if_held(LatchKind::Estop), self.store_if_held(LatchKind::Pause));
         estop.and(pause).is_ok()
     }
 
@@ -144,7 +145,7 @@ impl Host {
             tracing::info!("the e-stop is released");
             // A file that was made during the release has been passed over.
             host.obey_latches();
-            host.store_estop()
+            host.store_if_held(LatchKind::Estop)
         });
         released.await.map_err(explain("the e-stop stays engaged"))
     }
@@ -166,7 +167,7 @@ impl Host {
         self.set_paused(true);
         self.write_latch(Home::pause_latch, |host, _| {
             host.set_paused(true);
-            host.store_pause()
+            host.store_if_held(LatchKind::Pause)
         })
     }
 
@@ -183,7 +184,7 @@ impl Host {
             latch.release()?;
             host.set_paused(false);
             host.obey_latches();
-            host.store_pause()
+            host.store_if_held(LatchKind::Pause)
         });
         released.await.map_err(explain("triggers stay paused"))
     }

@@ -30,7 +30,9 @@ use crate::{Host, Role, Setup, connectors, execution, lock, recovery, supervisor
 /// The program that starts a host must call [`guard_main`] when this is its first argument.
 pub const GUARD_ARGUMENT: &str = "guard";
 
-const MEMORY_BACKED_FOLDER: &str = "/dev/shm";
+pub(crate) const MEMORY_BACKED_FOLDER: &str = "/dev/shm";
+/// The start of the fault that [`Status::salvage_fault`](crate::Status::salvage_fault) finds.
+pub(crate) const SALVAGED: &str = "the home's files have a mistake";
 /// More would only cost memory: runs mostly wait for devices.
 const MOST_WORKERS: usize = 4;
 /// How long each step of the shutdown may take, once the stops are made.
@@ -243,6 +245,7 @@ fn assemble(
     links: &Runtime,
 ) -> Result<(Host, Recovery), StartError> {
     let (settings, faults) = (&setup.settings, Faults::default());
+    faults.set(SALVAGED, setup.is_salvaged.then_some("only the actuators that can be read are sent a stop"));
     let fleet = if role == Role::Daemon { Fleet::load(settings)? } else { None };
     let moves = ports == Ports::Owned && setup.wiring.has_actuators();
     let safety = start_safety(&setup, moves)?;

@@ -25,6 +25,8 @@ pub struct Setup {
     pub catalog: Arc<Catalog>,
     /// The trace database, which is opened when it is first used.
     pub traces: TraceStore,
+    /// Whether it holds only what [`Setup::load_to_stop`] could read of files with mistakes.
+    pub(crate) is_salvaged: bool,
 }
 
 impl Setup {
@@ -45,7 +47,7 @@ impl Setup {
         let catalog = Arc::new(Catalog::new(Arc::clone(wiring.skill_store()), approval, sizes));
         let retention = Retention { max_age: limits.trace_age, max_bytes: limits.trace_bytes as u64 };
         let traces = TraceStore::new(&settings.paths.traces, retention);
-        Self { settings, wiring, catalog, traces }
+        Self { is_salvaged: false, settings, wiring, catalog, traces }
     }
 
     /// Whether the limits on agents apply (S13).

@@ -1,6 +1,5 @@
 //! `triggers.json`: the triggers that were registered, as opposed to declared in a skill.
 
-use std::fs;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -49,7 +48,7 @@ struct TriggerFile<Triggers> {
 /// A file that cannot be understood is set aside, so that the next [`save`] does not destroy it. The error says
 /// where it went; report that, and carry on with no registered triggers.
 pub fn load(path: &Path) -> Result<Vec<StoredTrigger>, StoreError> {
-    let Some(bytes) = if_present(path, fs::read(path))? else { return Ok(Vec::new()) };
+    let Some(bytes) = if_present(path, skillrt_files::read(path))? else { return Ok(Vec::new()) };
     let cause = match decode(&bytes) {
         Ok(triggers) => return Ok(triggers),
         Err(cause) => cause,
@@ -64,7 +63,7 @@ pub fn load(path: &Path) -> Result<Vec<StoredTrigger>, StoreError> {
 
 /// The triggers that [`load`] would give, for an onlooker: the file is left as it is.
 pub fn peek(path: &Path) -> Vec<StoredTrigger> {
-    fs::read(path).ok().and_then(|bytes| decode(&bytes).ok()).unwrap_or_default()
+    skillrt_files::read(path).ok().and_then(|bytes| decode(&bytes).ok()).unwrap_or_default()
 }
 
 fn decode(bytes: &[u8]) -> Result<Vec<StoredTrigger>, String> {
@@ -84,6 +83,8 @@ pub fn save(path: &Path, triggers: &[StoredTrigger]) -> Result<(), StoreError> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

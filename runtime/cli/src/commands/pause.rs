@@ -15,7 +15,7 @@ pub(crate) struct Args {}
 pub(crate) fn run(_: Args, context: &Context) -> Outcome {
     output::never_block();
     let home = Home::locate()?;
-    homes::check_exists(&home)?;
+    homes::check_is_home(&home)?;
     let latch = || skillrt_host::store_latch(&home, &home.pause_latch());
     match session::order(&home, &Request::Pause) {
         Ok(Some(())) => {}

@@ -1,6 +1,7 @@
 //! Gets an order that stops to the home's owner by any way that is left, and makes nothing on the way.
 
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
@@ -73,10 +74,13 @@ fn find(home: &Home, timeout: Duration) -> Result<Option<Client>, ControlError> 
     Err(ControlError::Silent)
 }
 
-/// The process that listens on the home's sockets, as the kernel knows it.
+/// The process that listens on the home's sockets, as the kernel knows it. Any program's socket can be put in the
+/// state folder, so its listener counts only if it also holds the lock.
 fn owner_of(home: &Home) -> Option<u32> {
-    let stream = socket::connect(home).ok().flatten().or_else(|| socket::connect_spare(home))?;
-    Peer::of(stream.as_fd()).ok()?.process
+    let listener = |stream: Option<UnixStream>| Peer::of(stream?.as_fd()).ok()?.process;
+    listener(socket::connect(home).ok().flatten())
+        .filter(|process| running::holds_lock(*process, &home.state_dir()))
+        .or_else(|| listener(socket::connect_spare(home)))
 }
 
 fn kill(process: u32) -> bool {

@@ -32,6 +32,12 @@ pub(crate) fn is_port_free(path: &Path) -> bool {
     })
 }
 
+/// Whether the process has locked the file at `path`.
+pub(super) fn holds_lock(pid: u32, path: &Path) -> bool {
+    let is_held = |file| file_locks().iter().any(|lock| lock.pid == pid.to_string() && lock.is_on(&file));
+    fs::metadata(path).is_ok_and(is_held)
+}
+
 /// Whether the process has been stopped by a signal or a debugger.
 pub(super) fn is_suspended(pid: u32) -> bool {
     let stat = read(&format!("/proc/{pid}/stat"));
@@ -64,12 +70,15 @@ fn file_locks() -> Vec<FileLock> {
 }
 
 impl FileLock {
+    /// Only the inode is compared, since some file systems give `stat` another device number.
+    fn is_on(&self, file: &fs::Metadata) -> bool {
+        self.file.ends_with(&format!(":{}", file.ino()))
+    }
+
     /// The paths by which the holder has the file open, if this user may see them.
     fn paths(&self) -> Vec<PathBuf> {
         let open = fs::read_dir(format!("/proc/{}/fd", self.pid)).into_iter().flatten().flatten();
-        let is_it = |link: &PathBuf| {
-            fs::metadata(link).is_ok_and(|it| self.file.ends_with(&format!(":{}", it.ino())))
-        };
+        let is_it = |link: &PathBuf| fs::metadata(link).is_ok_and(|it| self.is_on(&it));
         open.map(|entry| entry.path()).filter(is_it).filter_map(|link| link.read_link().ok()).collect()
     }
 }

@@ -114,7 +114,7 @@ impl Socket {
     }
 
     fn is_in_place(&self) -> bool {
-        is_same_file(&self.path, &self.file)
+        !self.path.is_symlink() && is_same_file(&self.path, &self.file)
     }
 }
 
@@ -133,9 +133,12 @@ impl Spare {
     }
 }
 
-/// Connects to the home's owner, if one listens and has room for another connection.
+/// Connects to the home's owner, if one listens and has room for another connection. A link is not the owner's socket.
 pub(super) fn connect(home: &Home) -> io::Result<Option<UnixStream>> {
     use io::ErrorKind::{ConnectionRefused, NotFound, WouldBlock};
+    if home.state_dir().join(SOCKET).is_symlink() {
+        return Ok(None);
+    }
     match File::open(home.state_dir()).and_then(|state| dial(&address(home, &state)?)) {
         Err(error) if matches!(error.kind(), NotFound | ConnectionRefused | WouldBlock) => Ok(None),
         connected => connected.map(Some),

@@ -6,6 +6,7 @@ use serde_json::Map;
 use skillrt_connectors::Entry;
 
 use crate::home::Home;
+use crate::runtime::SALVAGED;
 use crate::settings::{ConfigError, Flags, JsonFile, Settings};
 use crate::status::{ActuatorState, ConnectorStatus, LinkState};
 use crate::wiring::Wiring;
@@ -43,7 +44,7 @@ impl Setup {
             }
         }
         let wiring = Wiring::read(JsonFile::of(file.path(), actuators), &settings)?;
-        Ok((Self::with(settings, wiring), errors))
+        Ok((Self { is_salvaged: true, ..Self::with(settings, wiring) }, errors))
     }
 
     /// Whether it has actuators, and each one's serial port is there and not in use. This opens nothing.
@@ -66,6 +67,11 @@ impl Status {
         self.check(|state| {
             matches!(state, ActuatorState::Faulted | ActuatorState::Unknown | ActuatorState::Stopping)
         })
+    }
+
+    /// The fault of a runtime that could read only part of its files, so that it may not list every actuator.
+    pub fn salvage_fault(&self) -> Option<&String> {
+        self.faults.iter().find(|fault| fault.starts_with(SALVAGED))
     }
 
     /// After a cancel or a shutdown, which stop only what was moving: whether no stop has failed.

@@ -19,6 +19,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(25);
 /// Lets an `rm -r` finish, which would fail if the folder filled again. The spare socket serves meanwhile.
 const REPAIR_DELAY: Duration = Duration::from_millis(100);
 const REPAIR_RETRY: Duration = Duration::from_secs(1);
+const FAULT: &str = "control socket";
 
 /// Starts a thread, since these calls may wait for the disk. It ends after `server` is dropped.
 pub(crate) fn start(host: Host, server: &Arc<Mutex<Server>>, inotify: Option<OwnedFd>) -> io::Result<()> {
@@ -38,6 +39,10 @@ fn keep(host: &Host, server: &Weak<Mutex<Server>>, inotify: Option<&OwnedFd>) {
         host.obey_latches();
         let now = Instant::now();
         let is_intact = lock(&server).is_intact();
+        if is_intact {
+            // A home that was moved away may have come back whole.
+            host.faults().set(FAULT, None::<&str>);
+        }
         if is_intact && host.are_latches_stored() {
             repair_at = None;
         } else if *repair_at.get_or_insert(now + REPAIR_DELAY) <= now {
@@ -56,7 +61,7 @@ fn repair(host: &Host, server: &mut Server) -> bool {
     let root = host.settings().home.root();
     // A home that is gone is not made again: it may be in the middle of being replaced.
     if !root.is_dir() {
-        host.faults().set("control socket", Some(format!("{} is gone", root.display())));
+        host.faults().set(FAULT, Some(format!("{} is gone", root.display())));
         return false;
     }
     // The latches first, so that whoever finds the socket also finds them.
@@ -64,7 +69,7 @@ fn repair(host: &Host, server: &mut Server) -> bool {
     let restored = if server.is_intact() { Ok(()) } else { server.restore() };
     let fault =
         restored.as_ref().err().map(|error| format!("it was removed, and cannot be made again: {error}"));
-    host.faults().set("control socket", fault);
+    host.faults().set(FAULT, fault);
     are_stored && restored.is_ok()
 }
 

@@ -17,6 +17,23 @@ const VERSION: u32 = 1;
 /// Each robot with its groups, where they are known.
 pub type Members = BTreeMap<Name, Option<BTreeSet<Name>>>;
 
+/// What a roster holds.
+#[derive(Default)]
+pub struct Known {
+    /// The robots that have been heard of.
+    pub members: Members,
+    /// Whether the whole fleet has been listed. Until then, they are only those that happened to answer.
+    pub is_complete: bool,
+}
+
+impl Known {
+    /// Takes in newer word.
+    pub fn add(&mut self, learnt: Self) {
+        self.members.extend(learnt.members);
+        self.is_complete |= learnt.is_complete;
+    }
+}
+
 /// One fleet's part of the roster file. Every method waits for the disk.
 #[derive(Clone)]
 pub struct Roster {
@@ -39,10 +56,22 @@ pub enum RosterError {
     Unusable(PathBuf, io::Error),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Contents<F = BTreeMap<String, Members>> {
     version: u32,
     fleets: F,
+    /// The fleets whose lists are complete.
+    #[serde(default)]
+    complete: BTreeSet<String>,
+}
+
+impl Contents {
+    fn take(&mut self, fleet: &str) -> Known {
+        Known {
+            members: self.fleets.remove(fleet).unwrap_or_default(),
+            is_complete: self.complete.remove(fleet),
+        }
+    }
 }
 
 impl Roster {
@@ -62,33 +91,36 @@ impl Roster {
         Self { file: folder.join("fleet/roster.json"), fleet }
     }
 
-    /// The robots that have been heard of.
-    pub fn load(&self) -> Result<Members, RosterError> {
-        Ok(self.read()?.remove(&self.fleet).unwrap_or_default())
+    /// What is known of this fleet.
+    pub fn load(&self) -> Result<Known, RosterError> {
+        Ok(self.read()?.take(&self.fleet))
     }
 
     /// Applies `change` to what the file holds by now, since another command may have written it.
-    pub fn update(&self, change: impl FnOnce(&mut Members)) -> Result<(), RosterError> {
+    pub fn update(&self, change: impl FnOnce(&mut Known)) -> Result<(), RosterError> {
         let unusable = |error| RosterError::Unusable(self.file.clone(), error);
         let folder = self.file.parent().expect("the file is in a folder");
         folder.parent().into_iter().chain([folder]).try_for_each(create_group_folder).map_err(unusable)?;
         let lock = File::open(folder).map_err(unusable)?;
         lock.lock().map_err(unusable)?;
-        let mut fleets = match self.read() {
+        let mut all = match self.read() {
             Err(RosterError::Damaged(..)) => {
-                set_aside(&self.file).map(|_| BTreeMap::new()).map_err(unusable)?
+                set_aside(&self.file).map(|_| Contents::default()).map_err(unusable)?
             }
             read => read?,
         };
-        change(fleets.entry(self.fleet.clone()).or_default());
-        replace(&self.file, super::messages::encode(&Contents { version: VERSION, fleets }).as_bytes())
+        let mut known = all.take(&self.fleet);
+        change(&mut known);
+        all.fleets.insert(self.fleet.clone(), known.members);
+        all.complete.extend(known.is_complete.then(|| self.fleet.clone()));
+        replace(&self.file, super::messages::encode(&Contents { version: VERSION, ..all }).as_bytes())
             .map_err(unusable)
     }
 
-    fn read(&self) -> Result<BTreeMap<String, Members>, RosterError> {
-        let bytes = match std::fs::read(&self.file) {
+    fn read(&self) -> Result<Contents, RosterError> {
+        let bytes = match skillrt_files::read(&self.file) {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-                return Ok(BTreeMap::new());
+                return Ok(Contents::default());
             }
             read => read.map_err(|error| RosterError::Unusable(self.file.clone(), error))?,
         };
@@ -98,7 +130,7 @@ impl Roster {
             .map_err(damaged)?
             .version
         {
-            ..=VERSION => serde_json::from_slice(json).map(|all: Contents| all.fleets).map_err(damaged),
+            ..=VERSION => serde_json::from_slice(json).map_err(damaged),
             version => Err(RosterError::Newer(self.file.clone(), version)),
         }
     }
@@ -119,8 +151,9 @@ mod tests {
         let stored =
             r#"{"version":1,"fleets":{"plant:1883/skillrt":{"amr-1":["aisle","all"],"amr-2":null}}}"#;
         replace(&plant.file, stored.as_bytes()).unwrap();
-        bench.update(|members| drop(members.insert("rig".parse().unwrap(), None))).unwrap();
-        let members = serde_json::json!([plant.load().unwrap(), bench.load().unwrap()]);
+        bench.update(|known| drop(known.members.insert("rig".parse().unwrap(), None))).unwrap();
+        let members = serde_json::json!([plant.load().unwrap().members, bench.load().unwrap().members]);
+        assert!(!plant.load().unwrap().is_complete);
         assert_eq!(
             members,
             serde_json::json!([{ "amr-1": ["aisle", "all"], "amr-2": null }, { "rig": null }])

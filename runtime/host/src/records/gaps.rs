@@ -7,9 +7,9 @@ use skillrt_safety::Journal;
 
 use super::Waiting;
 use crate::control::Client;
+use crate::runtime::MEMORY_BACKED_FOLDER;
 use crate::{Setup, clock};
 
-const MEMORY_BACKED_FOLDER: &str = "/dev/shm";
 /// A run that ended less long ago than this is on its usual way to the disk.
 const USUAL_DELAY_MS: u64 = 1000;
 

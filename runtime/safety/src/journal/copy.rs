@@ -16,7 +16,7 @@ const COPY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The copy that the last runtime left, if any. One that cannot be read comes back empty, which is damage.
 pub(super) fn read(state: &Path) -> Option<Vec<u8>> {
-    match fs::read(state.join(COPY)) {
+    match skillrt_files::read_regular(&state.join(COPY)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         bytes => Some(bytes.unwrap_or_default()),
     }
@@ -24,7 +24,7 @@ pub(super) fn read(state: &Path) -> Option<Vec<u8>> {
 
 pub(super) fn keep_damaged(state: &Path, bytes: &[u8]) -> PathBuf {
     let mut names = (1..).map(|number| state.join(format!("{COPY}.damaged-{number}")));
-    let path = names.find(|path| !path.exists()).expect("the names never end");
+    let path = names.find(|path| !path.exists() && !path.is_symlink()).expect("the names never end");
     // The runtime must come up even where the evidence cannot be saved.
     _ = skillrt_files::replace(&path, bytes);
     path
@@ -52,10 +52,11 @@ struct Copier {
 }
 
 impl Copier {
-    /// Opens the live file if there is none that works.
+    /// Opens the live file if there is none that works, and links it again if its link was deleted.
     fn mend_live_file(&self) {
-        if lock(&self.journal.table).live_file().is_ok() {
-            return;
+        let working = lock(&self.journal.table).live_file().ok().map(|live| live.path().to_owned());
+        if let Some(path) = working {
+            return self.location.relink(&path);
         }
         // This waits for the disk, so the table is not locked meanwhile.
         let opened = self.location.open();
@@ -70,7 +71,9 @@ impl Copier {
         drop(table);
 
         let image = image(&records);
-        if image != self.on_disk {
+        // A state folder that is gone is for the home's owner to make again.
+        let is_deleted = || self.location.state.is_dir() && !self.location.state.join(COPY).exists();
+        if image != self.on_disk || is_deleted() {
             let written = skillrt_files::replace_as_sole_writer(&self.location.state.join(COPY), &image);
             self.on_disk = if written.is_ok() { image } else { Vec::new() };
             let mut table = lock(&self.journal.table);

@@ -41,7 +41,7 @@ impl Location {
 
     /// What the file holds, if a runtime has it open or has left it behind.
     pub(super) fn read(&self) -> Option<Vec<u8>> {
-        fs::read(self.linked()?).ok().filter(|bytes| bytes.starts_with(format::HEADER))
+        skillrt_files::read_regular(&self.linked()?).ok().filter(|bytes| bytes.starts_with(format::HEADER))
     }
 
     /// Opens the file, or makes one. It counts only once it has been [filled](LiveFile::fill).
@@ -54,12 +54,24 @@ impl Location {
         let name = format!("{}{:016x}", self.prefix, RandomState::new().hash_one(&self.prefix));
         let (live, link) = (LiveFile::create(self.memory.join(name), access)?, self.state.join(LINK));
         _ = fs::remove_file(&link);
-        match symlink(&live.path, &link).and_then(|()| skillrt_files::adopt(&link, None)) {
+        match self.link(&live.path) {
             Ok(()) => Ok(live),
             Err(error) => {
                 live.remove();
                 Err(io::Error::new(error.kind(), format!("{} cannot be made: {error}", link.display())))
             }
+        }
+    }
+
+    fn link(&self, live: &Path) -> io::Result<()> {
+        let link = self.state.join(LINK);
+        symlink(live, &link).and_then(|()| skillrt_files::adopt(&link, None))
+    }
+
+    /// Makes the link again if it is missing. If that fails, recovery still has the copy on disk.
+    pub(super) fn relink(&self, live: &Path) {
+        if !self.state.join(LINK).is_symlink() {
+            _ = self.link(live);
         }
     }
 
@@ -97,6 +109,10 @@ impl LiveFile {
             self.write(slot, slots.get(slot).and_then(Option::as_deref).unwrap_or(&format::EMPTY))?;
         }
         self.file.write_all_at(format::HEADER, 0).map(|()| self)
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
     }
 
     /// As by systemd's `RemoveIPC`, when the runtime's user logs out.

@@ -19,8 +19,8 @@ const REPEAT_EVERY: Duration = Duration::from_millis(300);
 const SHORTEST_GAP: Duration = Duration::from_millis(30);
 /// Long enough for a busy broker, and for the will of a robot that froze just before the order.
 const SECOND_ASKING: Duration = Duration::from_secs(1);
-const BLIND: &str = "the broker does not list its robots and this desk had no roster, so one that is away may be \
-                     missing here; run `skillrt fleet list` while all are online";
+const BLIND: &str = "the broker does not list its robots and this desk has no complete roster, so one that is away \
+                     may be missing here; run `skillrt fleet list` while all are online";
 /// How many connections one stop may use up.
 const MOST_CONNECTIONS: usize = 4;
 
@@ -84,26 +84,22 @@ async fn listen(
     send(console, roll)?;
     let (start, stops) = (Instant::now(), roll.call.stops());
     let repeat_for = if stops { Console::REPEAT_FOR } else { Duration::ZERO };
-    if stops {
-        output::aside([Tone::Faint
-            .on(format!("Sent. Repeating it for {repeat_for:?}, for any robot that is connecting."))]);
-    }
     let quiet = if roll.is_for_a_group() { Console::RETAINED_QUIET } else { Duration::ZERO };
     let (late_at, repeated_at, mut known_at) = (start + timeout, start + repeat_for, start + quiet);
     let (mut sent_at, mut gap, mut is_sent, mut asked) = (start, REPEAT_EVERY, false, BTreeSet::new());
-    // With no roster, only the broker can tell of a robot that does not answer, and it must be seen to do so.
-    let (mut is_told, mut has_asked_again) = (!stops || !roll.is_for_a_group(), false);
+    // With no complete roster, only the broker can tell of a robot that does not answer, and it must be seen to do so.
+    let (mut is_told, mut has_asked_again) = (false, false);
+    let must_know_all = stops && roll.is_for_a_group();
     loop {
         let now = Instant::now();
-        let is_blind = !is_told && !roll.has_roster() && roll.robots().next().is_some();
+        let is_blind =
+            must_know_all && !is_told && !roll.has_complete_roster && roll.robots().next().is_some();
         if is_blind && now >= repeated_at && !std::mem::replace(&mut has_asked_again, true) {
             console.ask_status("+");
             known_at = now + SECOND_ASKING;
         }
         if is_sent && now >= known_at {
-            for (name, _) in
-                roll.robots().filter(|(name, it)| it.status.is_none() && asked.insert((*name).clone()))
-            {
+            for name in roll.without_status().filter(|name| asked.insert((*name).clone())) {
                 console.ask_status(name);
                 known_at = now + Console::RETAINED_QUIET;
             }
@@ -114,6 +110,9 @@ async fn listen(
             && !roll.awaits(is_late)
         {
             roll.doubts.extend(is_blind.then(|| BLIND.to_owned()));
+            let has_seen_all = (is_told && roll.is_for_a_group()) || roll.is_list_of_all();
+            roll.has_listed_all =
+                has_seen_all && is_known && roll.doubts.is_empty() && roll.robots().next().is_some();
             return Ok(());
         }
         let repeats = stops && (now < repeated_at || roll.robots().any(|(_, robot)| robot.reply.is_none()));
@@ -128,7 +127,13 @@ async fn listen(
             () = sleep_until(timers.unwrap_or(now)), if timers.is_some() => continue,
         };
         match heard {
-            Heard::Sent => is_sent = true,
+            Heard::Sent => {
+                if !std::mem::replace(&mut is_sent, true) && stops {
+                    let said =
+                        format!("Sent. Repeating it for {repeat_for:?}, for any robot that is connecting.");
+                    output::aside([Tone::Faint.on(said)]);
+                }
+            }
             // The robots that the broker lets it reach must still be stopped.
             Heard::Refused(why) if stops && roll.targets.len() > 1 => drop(roll.doubts.insert(why)),
             Heard::Refused(why) => return Err(Interruption::Refused(why)),

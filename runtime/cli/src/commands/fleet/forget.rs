@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use skillrt_host::fleet::{Members, Name, Target};
+use skillrt_host::fleet::{Known, Name, Target};
 
 use super::broker::Desk;
 use super::calling;
@@ -28,9 +28,9 @@ pub(super) async fn forget(desk: &Desk, name: Name, timeout: Duration, context: 
             .because(format!("no robot {name} is known; `skillrt fleet list` shows those that are")));
     }
     let (learnt, forgotten) = (roll.take_learnt(), name.clone());
-    let change = move |members: &mut Members| {
-        members.extend(learnt);
-        members.remove(&forgotten);
+    let change = move |known: &mut Known| {
+        known.add(learnt);
+        known.members.remove(&forgotten);
     };
     memory.update(change).await.map_err(|cause| Exit::Failed.because(cause))?;
     let half_done = |exit: Exit, cause: &str| {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use skillrt_host::fleet::{FleetSettings, Members, Roster, RosterError};
+use skillrt_host::fleet::{FleetSettings, Known, Roster, RosterError};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::timeout;
 
@@ -14,7 +14,7 @@ const STALLED: &str = "the roster's disk does not answer";
 
 pub(super) struct Memory {
     fleet: FleetSettings,
-    loading: Option<JoinHandle<Result<Members, RosterError>>>,
+    loading: Option<JoinHandle<Result<Known, RosterError>>>,
 }
 
 impl Memory {
@@ -32,7 +32,7 @@ impl Memory {
     pub(super) async fn load(&mut self, roll: &mut Roll) {
         let Some(loading) = &mut self.loading else { return };
         match loading.await.expect("a panic ends the process") {
-            Ok(members) => roll.remember(members),
+            Ok(known) => roll.remember(known),
             Err(error) => doubt(roll, &error.to_string()),
         }
         self.loading = None;
@@ -46,9 +46,9 @@ impl Memory {
     }
 
     /// Adds what a roll has `learnt` to the roster. A failure spoils nothing that this command did.
-    pub(super) async fn save(&self, learnt: Members) {
-        if !learnt.is_empty()
-            && let Err(cause) = self.update(|members| members.extend(learnt)).await
+    pub(super) async fn save(&self, learnt: Known) {
+        if (learnt.is_complete || !learnt.members.is_empty())
+            && let Err(cause) = self.update(|known| known.add(learnt)).await
         {
             output::warning(format!("{cause}, so a later command may not miss a robot that is away"));
         }
@@ -56,7 +56,7 @@ impl Memory {
 
     pub(super) async fn update(
         &self,
-        change: impl FnOnce(&mut Members) + Send + 'static,
+        change: impl FnOnce(&mut Known) + Send + 'static,
     ) -> Result<(), String> {
         let fleet = self.fleet.clone();
         let updated = timeout(DISK_TIMEOUT, spawn_blocking(move || Roster::of(&fleet).update(change))).await;

@@ -115,6 +115,9 @@ enum Action {
 
 pub(crate) fn run(args: Args, context: &Context) -> Outcome {
     let Args { action, robot, group, timeout, broker } = args;
+    if matches!(action, Action::Estop { .. } | Action::Stop | Action::Cancel { .. } | Action::Pause) {
+        output::never_block();
+    }
     let targets = targets(robot, group, &action)?;
     let call = call_of(&action, context)?;
     let desk = broker.desk(call.stops(), context)?;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use skillrt_host::contracts::trace::Outcome;
 use skillrt_host::fleet::messages::{Answer, Halt, Presence, Progress, Refusal, Report, RobotStatus};
-use skillrt_host::fleet::{Members, Name, News, Order, Target};
+use skillrt_host::fleet::{Known, Members, Name, News, Order, Target};
 
 /// One order.
 pub(super) struct Call {
@@ -126,6 +126,10 @@ pub(super) struct Roll {
     robots: BTreeMap<Name, Robot>,
     /// What the roster does not hold yet.
     learnt: Members,
+    /// Whether the roster was complete before this roll.
+    pub has_complete_roster: bool,
+    /// Whether this roll has listed the whole fleet.
+    pub has_listed_all: bool,
 }
 
 impl Roll {
@@ -134,15 +138,31 @@ impl Roll {
             Target::Robot(name) => Some((name.clone(), Robot::default())),
             Target::Group(_) => None,
         });
-        Self { robots: named.collect(), call, targets, doubts: BTreeSet::new(), learnt: Members::new() }
+        Self {
+            robots: named.collect(),
+            call,
+            targets,
+            doubts: BTreeSet::new(),
+            learnt: Members::new(),
+            has_complete_roster: false,
+            has_listed_all: false,
+        }
     }
 
     pub(super) fn is_for_a_group(&self) -> bool {
         matches!(self.targets[..], [Target::Group(_)])
     }
 
-    pub(super) fn has_roster(&self) -> bool {
-        self.robots.values().any(|robot| robot.is_on_roster)
+    /// Whether this is `fleet list` of every robot.
+    pub(super) fn is_list_of_all(&self) -> bool {
+        self.call.order == Order::Ping
+            && matches!(&self.targets[..], [Target::Group(group)] if *group == Name::all())
+    }
+
+    /// The robots whose status is lacking. Any robot may have joined a group since the roster was saved.
+    pub(super) fn without_status(&self) -> impl Iterator<Item = &Name> {
+        let lacking = self.robots.iter().filter(|(_, robot)| robot.status.is_none());
+        lacking.map(|(name, _)| name).filter(|name| self.is_for_a_group() || self.is_meant_for(name))
     }
 
     /// The robots that the order was meant for.
@@ -150,20 +170,24 @@ impl Roll {
         self.robots.iter().filter(|(name, _)| self.is_meant_for(name))
     }
 
-    /// A robot whose groups are not known may be in any.
+    /// A robot whose groups are not known may be in any. One that has answered was reached, whatever its groups were,
+    /// but the answer to a ping may be to another desk's.
     pub(super) fn is_meant_for(&self, name: &Name) -> bool {
-        let groups = self.robots.get(name).and_then(|robot| robot.groups.as_ref());
+        let robot = self.robots.get(name);
+        let groups = robot.and_then(|robot| robot.groups.as_ref());
+        let has_answered = self.call.order != Order::Ping && robot.is_some_and(|robot| robot.reply.is_some());
         self.targets.iter().any(|target| match target {
             Target::Robot(robot) => robot == name,
             Target::Group(group) => {
-                *group == Name::all() || groups.is_none_or(|groups| groups.contains(group))
+                has_answered || *group == Name::all() || groups.is_none_or(|groups| groups.contains(group))
             }
         })
     }
 
     /// Takes in the roster, which may come after newer word of a robot.
-    pub(super) fn remember(&mut self, roster: Members) {
-        for (name, groups) in roster {
+    pub(super) fn remember(&mut self, roster: Known) {
+        self.has_complete_roster = roster.is_complete;
+        for (name, groups) in roster.members {
             if self.learnt.get(&name).is_some_and(|learnt| learnt.is_none() || *learnt == groups) {
                 self.learnt.remove(&name);
             }
@@ -177,8 +201,11 @@ impl Roll {
         self.robots.values_mut().for_each(|robot| robot.is_heard = false);
     }
 
-    pub(super) fn take_learnt(&mut self) -> Members {
-        std::mem::take(&mut self.learnt)
+    pub(super) fn take_learnt(&mut self) -> Known {
+        Known {
+            members: std::mem::take(&mut self.learnt),
+            is_complete: self.has_listed_all && !self.has_complete_roster,
+        }
     }
 
     /// Takes in a status, of any age.

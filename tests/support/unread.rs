@@ -1,0 +1,38 @@
+//! Commands whose output nobody reads.
+
+use super::{Home, wait_for};
+
+/// A pipe that takes no more, and its reader.
+pub(crate) fn full_pipe() -> (std::io::PipeReader, std::io::PipeWriter) {
+    let (reader, writer) = std::io::pipe().unwrap();
+    rustix::io::ioctl_fionbio(&writer, true).unwrap();
+    while rustix::io::write(&writer, &[b'x'; 4096]).is_ok() {}
+    rustix::io::ioctl_fionbio(&writer, false).unwrap();
+    (reader, writer)
+}
+
+/// A child whose output goes to a pipe. It is killed when this is dropped.
+pub(crate) struct Unread(pub(crate) std::process::Child);
+
+impl Unread {
+    pub(crate) fn spawn(home: &Home, args: &[&str], pipe: &std::io::PipeWriter) -> Self {
+        Self(
+            home.command(args)
+                .stdout(pipe.try_clone().unwrap())
+                .stderr(pipe.try_clone().unwrap())
+                .spawn()
+                .unwrap(),
+        )
+    }
+
+    #[track_caller]
+    pub(crate) fn exit_code(mut self) -> Option<i32> {
+        wait_for("the process to exit", || self.0.try_wait().unwrap()).code()
+    }
+}
+
+impl Drop for Unread {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
