@@ -153,8 +153,19 @@ fn s14_an_unconfirmed_stop_is_told_of_whoever_has_asked_for_it() {
         let _daemon = conveyor.serve();
         conveyor.is_deaf.store(true, SeqCst);
         conveyor.home.run(command).exited(1);
-        conveyor.home.run(&["estop", "--release"]);
-        conveyor.pager.wait_for(&["SAY"]);
-        conveyor.assert_paged(&[page]);
+        if command == ["estop"] {
+            // The pager is an actuator, so the e-stop refuses it, and the release does not start it (S8).
+            let is_shown = || {
+                status(&conveyor.home)["faults"]
+                    .to_string()
+                    .contains("of (runtime), which may be undelivered")
+            };
+            wait_until("the alert to show in status", is_shown);
+            conveyor.home.run(&["estop", "--release"]);
+            conveyor.assert_paged(&[]);
+        } else {
+            conveyor.pager.wait_for(&["SAY"]);
+            conveyor.assert_paged(&[page]);
+        }
     }
 }

@@ -269,3 +269,39 @@ fn s14_a_header_that_would_never_fire_is_a_fault_with_no_daemon_too() {
         assert!(status(&home)["faults"].to_string().contains(cause), "{header}");
     }
 }
+
+#[test]
+fn s8_an_event_that_waits_for_a_save_does_not_outlast_the_operators_stop() {
+    let device = Device::motor();
+    let home = supervised(&device);
+    let file = add_mover(&home, "go", &["moved"]);
+    let text = fs::read(&file).unwrap();
+    let _daemon = serve(&home);
+    let orders: [&[&[&str]]; 3] =
+        [&[&["stop"]], &[&["cancel", "--all"]], &[&["estop"], &["estop", "--release"]]];
+    for order in orders {
+        let mut saving = File::create(&file).unwrap();
+        let mut event = home.spawn(&["event", "bump", "--wait"]);
+        // Nothing shows an event that waits for a save, so the order is given for as long as the save lasts.
+        for _ in 0..4 {
+            std::thread::sleep(std::time::Duration::from_millis(150));
+            order.iter().for_each(|command| drop(home.run(command).exited(0)));
+        }
+        saving.write_all(&text).unwrap();
+        drop(saving);
+        event.wait().exited(1).says(&["cancelled"]);
+    }
+    ask(&home, &["event", "bump", "--wait"]);
+    assert_eq!(said(&device), ["moved"]);
+}
+
+#[test]
+fn skills_that_only_stop_may_share_an_event() {
+    let device = Device::motor();
+    let home = supervised(&device);
+    for name in ["halt", "halt-too"] {
+        home.skill_of(name, &["# Triggers: event: halt"], &["$ motor.stop"]);
+    }
+    let _daemon = serve(&home);
+    ask(&home, &["event", "halt", "--wait"]);
+}

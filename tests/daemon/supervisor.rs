@@ -123,3 +123,42 @@ fn the_starter_handler_works() {
             .starts_with("wobble, started by event:wobble, ended with errored.")
     );
 }
+
+#[track_caller]
+fn wait_for_fault(home: &Home, words: &str) {
+    wait_until(words, || status(home)["faults"].to_string().contains(words));
+}
+
+#[test]
+fn s8_releasing_the_estop_does_not_start_a_handler_that_moves() {
+    let (motor, pager) = (Device::motor(), Device::motor());
+    let home = supervised(&motor, &pager);
+    add_handler(&home, &[]);
+    let _daemon = serve(&home);
+    ask(&home, &["estop"]);
+    fail(&home);
+    wait_for_fault(&home, "may be undelivered, and is not sent again");
+    ask(&home, &["estop", "--release"]);
+    assert_paged(&home, &pager, &[]);
+}
+
+#[test]
+fn s9_a_handler_that_only_stops_gets_its_alert_again_and_one_that_commands_does_not() {
+    let (motor, gripper) = (Device::motor(), Device::motor());
+    let mut entry = gripper.entry();
+    let config = entry["config"].as_object_mut().unwrap();
+    config.retain(|key, _| {
+        !["onAbort", "keepalive", "stopBudgetMs", "acceptNoCrashStop"].contains(&key.as_str())
+    });
+    config.insert("effectBoundary".into(), json!("call-bounded"));
+    let home =
+        wired(&json!({ "motor": motor.entry(), "pager": entry })).env("SKILLSCRIPT_SUPERVISOR_SKILL", "page");
+    home.skill_of("page", &[], &["$ motor.stop", FAIL]);
+    let _daemon = serve(&home);
+    let expected = [fail(&home)];
+    wait_for_fault(&home, "will be sent again");
+    add_handler(&home, &[FAIL]);
+    wait_for_fault(&home, "is not sent again");
+    add_handler(&home, &[]);
+    assert_paged(&home, &gripper, &expected);
+}

@@ -12,6 +12,11 @@ const MIB: usize = 1 << 20;
 /// One less than `maxConcurrentRuns`, which leaves a place for the run that moves the motor.
 const RUNS: usize = 31;
 
+/// Answers every call with the text of the file `$1`.
+const MCP_SERVER: &str = r#"while read -r line; do [[ $line =~ \"id\":([0-9]+) ]] || continue
+    printf '{"id":%s,"result":{"content":[{"type":"text","text":"' "${BASH_REMATCH[1]}"
+    [[ $line == *tools/call* ]] && cat "$1"; echo '"}]}}'; done"#;
+
 /// A figure of the process's memory, such as `VmRSS`, in MiB.
 fn mebibytes(process: &Process, figure: &str) -> usize {
     let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
@@ -19,14 +24,16 @@ fn mebibytes(process: &Process, figure: &str) -> usize {
     line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() / 1024
 }
 
-/// Answers every request with `body`, all at the same time, and returns its URL.
+/// Answers every GET with `body`, all at the same time, and returns its URL.
 fn serve_all(body: &'static str) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
             thread::spawn(move || {
-                let _ = stream.read(&mut [0; 4096]);
+                let mut request = [0; 4096];
+                let _ = stream.read(&mut request);
+                let body = if request.starts_with(b"GET") { body } else { "{}" };
                 let head =
                     format!("HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {}\r\n\r\n", body.len());
                 let _ = stream.write_all(head.as_bytes()).and_then(|()| stream.write_all(body.as_bytes()));
@@ -37,19 +44,34 @@ fn serve_all(body: &'static str) -> String {
 }
 
 /// Starts [`RUNS`] runs of `ops`, which keep what they have until they are cancelled. `data` is in the file `${FILE}`,
-/// and is also the answer to `$ far.get`.
+/// and is also the answer to `$ far.get`, to `$ lift.get` of an actuator, and to `$ child.get` of an MCP server.
 #[track_caller]
 fn assert_bounded(data: String, ops: &[&str]) {
     let (motor, folder) = (Device::motor(), Home::new());
     let file = folder.write("data", &data);
-    let far = json!({ "baseUrl": serve_all(data.leak()), "endpoints": { "get": { "method": "GET", "path": "/" } } });
-    let home =
-        Home::wired(&json!({ "motor": motor.entry(), "far": { "class": "RestConnector", "config": far } }))
-            .env("SKILLSCRIPT_MAX_DEADLINE_SECONDS", "90")
-            .env("SKILLSCRIPT_GUARD_TIMEOUT_MS", "10000")
-            .env("SKILLSCRIPT_EVENT_INGRESS_ENABLED", "true")
-            .env("SKILLSCRIPT_SHELL_ALLOWLIST", "cat")
-            .env("SKILLSCRIPT_FS_ALLOWLIST", folder.path().to_str().unwrap());
+    let get = json!({ "method": "GET", "path": "/" });
+    let far = json!({ "baseUrl": serve_all(data.leak()), "endpoints": { "get": get } });
+    let mut connectors =
+        json!({ "motor": motor.entry(), "far": { "class": "RestConnector", "config": far } });
+    if ops[0].starts_with("$ lift") {
+        let config = json!({
+            "baseUrl": far["baseUrl"], "effectBoundary": "outlives-call", "acceptNoCrashStop": true,
+            "endpoints": { "get": { "method": "GET", "path": "/", "readOnly": true },
+                           "halt": { "method": "POST", "path": "/halt" } },
+            "onAbort": { "tool": "halt" }, "stopBudgetMs": 2000,
+        });
+        connectors["lift"] = json!({ "class": "RestConnector", "config": config });
+    } else if ops[0].starts_with("$ child") {
+        let config =
+            json!({ "command": "bash", "args": ["-c", MCP_SERVER, "server", file], "framing": "newline" });
+        connectors["child"] = json!({ "class": "RemoteMcpConnector", "config": config });
+    }
+    let home = Home::wired(&connectors)
+        .env("SKILLSCRIPT_MAX_DEADLINE_SECONDS", "90")
+        .env("SKILLSCRIPT_GUARD_TIMEOUT_MS", "10000")
+        .env("SKILLSCRIPT_EVENT_INGRESS_ENABLED", "true")
+        .env("SKILLSCRIPT_SHELL_ALLOWLIST", "cat")
+        .env("SKILLSCRIPT_FS_ALLOWLIST", folder.path().to_str().unwrap());
     let headers =
         ["# Autonomous: true", "# Triggers: event: large", &format!("# Vars: FILE={}", file.display())];
     home.skill_of("large", &headers, &[ops, &["$ motor.position", "$ clock.sleep ms=80000"]].concat());
@@ -100,6 +122,26 @@ fn many_small_values_stay_within_the_total() {
 #[test]
 fn the_answers_of_services_stay_within_the_total() {
     assert_bounded("x".repeat(12 * MIB), &["$ far.get -> A"]);
+}
+
+#[test]
+fn the_reads_of_a_service_that_is_an_actuator_stay_within_the_total() {
+    assert_bounded("x".repeat(12 * MIB), &["$ lift.get -> A"]);
+}
+
+#[test]
+fn the_answers_of_an_mcp_child_stay_within_the_total() {
+    assert_bounded("x".repeat(6 * MIB), &["$ child.get -> A"]);
+}
+
+#[test]
+fn a_log_whose_lines_open_a_bracket_is_not_counted_as_json() {
+    let home = Home::new();
+    let log = home.write("robot.log", "[10:00:00] [a, b, c]: ok\n".repeat(14 * MIB / 25));
+    let home = home.env("SKILLSCRIPT_FS_ALLOWLIST", log.parent().unwrap().to_str().unwrap());
+    let read = format!("file_read(path=\"{}\") -> LOG", log.display());
+    home.skill_of("scan", &[], &[&read, "emit(text=\"${LOG|contains:\"ok\"}\")"]);
+    assert_eq!(home.execute("scan").exited(0).json()["transcript"], json!(["true"]));
 }
 
 #[test]

@@ -253,6 +253,16 @@ impl<T: Tools> Connector for Device<T> {
         (self.tool(tool, |tool| tool.is_pushed) != Some(true)).then_some(self.max_blind)
     }
 
+    async fn await_first_reading(&self, tool: &str) {
+        // A stream may have to be started by a command.
+        if self.transport.catalog().is_some()
+            && let Ok(Operation::Reading { max_age, is_stream: false }) =
+                self.transport.encode(tool, &Default::default())
+        {
+            _ = self.reading(tool, max_age).await;
+        }
+    }
+
     fn last_heard(&self) -> Option<String> {
         Some(self.link.last_heard())
     }

@@ -12,6 +12,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use serde_json::Value;
 use skillrt_contracts::connector::ConnectorError;
+use skillrt_contracts::memory::Borrower;
 use skillrt_safety::Epoch;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, timeout};
@@ -40,8 +41,8 @@ pub(super) struct ServiceActuator {
     pub first_epoch: u64,
 }
 
-/// A call, and the runtime of its caller. A read is made there, so that a long answer delays no stop.
-pub(super) struct Body(pub Invocation, pub Handle);
+/// A call, and the runtime and the memory of its caller. A read is made there, so that a long answer delays no stop.
+pub(super) struct Body(pub Invocation, pub Handle, pub Borrower);
 
 impl PartialEq for Body {
     fn eq(&self, other: &Self) -> bool {
@@ -148,7 +149,10 @@ impl Connection<ServiceActuator> for Requests {
                     wanted.run_until_cancelled(far_end.exchange(&invocation, &flight)).await.map(answered)
                 };
                 if grant.is_none() {
-                    AbortOnDropHandle::new(request.body.1.spawn(exchange)).map(|it| it.ok().flatten()).boxed()
+                    let Body(_, runtime, memory) = &request.body;
+                    AbortOnDropHandle::new(runtime.spawn(memory.clone().scope(exchange)))
+                        .map(|it| it.ok().flatten())
+                        .boxed()
                 } else {
                     self.flights
                         .push(arrived.cancelled_owned().map(move |()| Some(Event::Delivered(party))).boxed());

@@ -28,8 +28,13 @@ fn too_long(limit: usize) -> String {
     format!("the answer is longer than the limit of {limit} bytes for one value (maxValueBytes)")
 }
 
-/// Refuses an answer that would be past a limit once it is parsed.
+/// Refuses an answer that would be past a limit of one value once it is parsed.
+fn check_limits(answer: &[u8], limit: usize) -> Result<(), String> {
+    json::check(answer, limit, json::DEEPEST).map_err(|past| format!("the answer {past}"))
+}
+
+/// [`check_limits`], and then borrows the memory of the answer's tree for the run that is calling.
 fn check_json(answer: &[u8], limit: usize) -> Result<(), String> {
-    json::check(answer, limit, json::DEEPEST).map_err(|past| format!("the answer {past}"))?;
+    check_limits(answer, limit)?;
     memory::borrow(json::tree_bytes(answer)).map_err(|full| full.to_string())
 }

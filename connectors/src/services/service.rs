@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use skillrt_contracts::connector::{Args, Call, Connector, ConnectorError, ToolSpec};
+use skillrt_contracts::memory::Borrower;
 use tokio_util::sync::CancellationToken;
 
 use super::actuator::{Body, ServiceActuator};
@@ -252,7 +253,7 @@ impl Connector for ServiceConnector {
         };
         let (tool, effect) =
             (invocation.tool.clone(), device.effect(self.is_read_only(&invocation.tool), gate)?);
-        let body = Body(invocation, tokio::runtime::Handle::current());
+        let body = Body(invocation, tokio::runtime::Handle::current(), Borrower::current());
         let answers = device
             .exchange(Request { tool, effect, body, awaits: Awaits::Label, timeout: None }, gate)
             .await?;

@@ -52,6 +52,9 @@ pub trait Connector: Send + Sync {
         Some(MAX_BLIND)
     }
 
+    /// Waits until a call of the pushed `tool` would return at once: its first value has come, or is overdue.
+    async fn await_first_reading(&self, _tool: &str) {}
+
     /// Calls one tool and returns its result.
     async fn call(&self, call: Call<'_>) -> Result<Value, ConnectorError>;
 

@@ -26,11 +26,22 @@ pub enum PastLimit {
     Depth,
 }
 
-/// The bytes of `text` that are outside its strings, with a quote for each string. Text that opens no list or object
-/// has none.
-fn structure(text: &[u8]) -> impl Iterator<Item = u8> {
-    let is_tree = matches!(text.trim_ascii_start().first(), Some(b'[' | b'{'));
-    let mut bytes = if is_tree { text } else { &[] }.iter().copied();
+fn opens_tree(text: &[u8]) -> bool {
+    matches!(text.trim_ascii_start().first(), Some(b'[' | b'{'))
+}
+
+/// The part of `text` that a parser makes a tree of, before it meets what is not JSON. Of a log, that is a few bytes.
+fn parsed_part(text: &[u8]) -> &[u8] {
+    if !opens_tree(text) {
+        return &[];
+    }
+    let Err(error) = serde_json::from_slice::<IgnoredAny>(text) else { return text };
+    let lines_before = text.split_inclusive(|byte| *byte == b'\n').take(error.line().saturating_sub(1));
+    text.get(..lines_before.map(<[u8]>::len).sum::<usize>() + error.column()).unwrap_or(text)
+}
+
+/// The `bytes` that are outside strings, with a quote for each string.
+fn structure(mut bytes: impl Iterator<Item = u8>) -> impl Iterator<Item = u8> {
     std::iter::from_fn(move || {
         let byte = bytes.next()?;
         while byte == b'"'
@@ -54,7 +65,7 @@ pub fn tree_bytes(text: &[u8]) -> usize {
         b'"' => STRING_BYTES,
         _ => 0,
     };
-    structure(text).map(bytes_of).fold(0, usize::saturating_add)
+    structure(parsed_part(text).iter().copied()).map(bytes_of).fold(0, usize::saturating_add)
 }
 
 /// About how much memory `value` takes, as a tree or as JSON text, whichever is more.
@@ -78,10 +89,11 @@ pub fn text_bytes(text: &str) -> usize {
     NODE_BYTES + STRING_BYTES + text.len() + 5 * escapes
 }
 
-/// Goes through `text` once, and builds nothing. Text that opens no list or object passes.
+/// Builds nothing. Text that opens no list or object passes.
 pub fn check(text: &[u8], value_bytes: usize, most_levels: usize) -> Result<(), PastLimit> {
     let (mut items, mut depth, mut deepest) = (0, 0_usize, 0);
-    for byte in structure(text) {
+    let mut unread = if opens_tree(text) { text } else { &[] }.iter().copied();
+    for byte in structure(&mut unread) {
         match byte {
             b',' => items += 1,
             b'[' | b'{' => (items, depth, deepest) = (items + 1, depth + 1, deepest.max(depth + 1)),
@@ -89,10 +101,14 @@ pub fn check(text: &[u8], value_bytes: usize, most_levels: usize) -> Result<(), 
             _ => {}
         }
         if items > value_bytes / ITEM_BYTES {
-            return Err(PastLimit::Items(value_bytes));
+            break;
         }
     }
-    // A log may open many brackets, and is still only text.
+    // A log may have many commas and open many brackets, and is still only text.
+    let read = &text[..text.len() - unread.len()];
+    if items > value_bytes / ITEM_BYTES && parsed_part(read).len() == read.len() {
+        return Err(PastLimit::Items(value_bytes));
+    }
     if deepest > most_levels && serde_json::from_slice::<IgnoredAny>(text).is_ok() {
         return Err(PastLimit::Depth);
     }
@@ -116,6 +132,17 @@ mod tests {
         ] {
             assert_eq!(check(text.as_bytes(), 64, 2), outcome, "{text}");
         }
+    }
+
+    #[test]
+    fn only_what_a_parser_would_build_is_counted() {
+        for line in ["[2026-01-01 10:00:00] a, b: {c}\n", "[INFO] [a, b] ", "{\"a\": [1, 2]}\n"] {
+            let log = line.repeat(1000);
+            assert!(tree_bytes(log.as_bytes()) < 2000, "{line}");
+            assert_eq!(check(log.as_bytes(), 1000, 8), Ok(()));
+        }
+        let cut_short = format!("[{}oops", "0,\n".repeat(1000));
+        assert!(tree_bytes(cut_short.as_bytes()) > 1000 * NODE_BYTES);
     }
 
     #[test]

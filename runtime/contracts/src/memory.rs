@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 /// An account of this size or less is never refused, so a small run does not pay for large ones.
 const SMALL_BYTES: usize = 256 << 10;
@@ -161,6 +161,34 @@ impl Drop for Share {
 /// A connector calls this for each part of an answer that can be large, before it stores that part.
 pub fn borrow(bytes: usize) -> Result<(), Exhausted> {
     CURRENT.with_borrow(|account| account.as_ref().map_or(Ok(()), |account| account.borrow(bytes)))
+}
+
+/// Lets another task borrow for a run. It does not keep the run's account open.
+#[derive(Clone, Debug)]
+pub struct Borrower(Weak<Share>);
+
+impl Borrower {
+    /// For the run on whose behalf this is called, if there is one.
+    pub fn current() -> Self {
+        Self(
+            CURRENT
+                .with_borrow(|account| account.as_ref().map_or_else(Weak::new, |it| Arc::downgrade(&it.0))),
+        )
+    }
+
+    /// See [`borrow`].
+    pub fn borrow(&self, bytes: usize) -> Result<(), Exhausted> {
+        self.0.upgrade().map_or(Ok(()), |share| Account(share).borrow(bytes))
+    }
+
+    /// See [`Account::scope`].
+    pub async fn scope<F: Future>(self, work: F) -> F::Output {
+        let work = std::pin::pin!(work);
+        match self.0.upgrade() {
+            Some(share) => Account(share).scope(work).await,
+            None => work.await,
+        }
+    }
 }
 
 #[cfg(test)]

@@ -31,6 +31,8 @@ pub(crate) struct Frame<'f, 'a> {
     pub(crate) unread: Vec<UnreadFailure>,
     /// Whether it was refused before its first op, and so has no output.
     pub(crate) is_refused: bool,
+    /// Whether the check of a parent's waits has covered the children of this skill too.
+    pub(crate) are_children_checked: bool,
     /// What a skill with no template and no emissions outputs.
     pub(crate) last_bound: Option<Slot>,
     /// Reused by every `$set`.
@@ -69,6 +71,7 @@ impl<'f, 'a> Frame<'f, 'a> {
             nested_error: None,
             unread: Vec::new(),
             is_refused: false,
+            are_children_checked: false,
             last_bound: None,
             buffer: String::new(),
             held_bytes: place.outer_bytes,

@@ -1,5 +1,6 @@
 //! What a run shares with all its children.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use skillrt_contracts::memory::Account;
@@ -31,6 +32,8 @@ pub(crate) struct Session<'a> {
     pub(crate) overtaken: Option<String>,
     /// The fields that the wait which the cut found was missing, and those that came.
     pub(crate) missing_fields: Option<String>,
+    /// The pushed tools that the run will wait on, by connector, until its next command has awaited them.
+    pub(crate) pushed_tools: BTreeSet<(String, String)>,
 }
 
 /// A limit on a whole run.
@@ -64,6 +67,7 @@ impl<'a> Session<'a> {
             cut_op: None,
             overtaken: None,
             missing_fields: None,
+            pushed_tools: BTreeSet::new(),
         }
     }
 

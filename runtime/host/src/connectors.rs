@@ -8,7 +8,7 @@ use skillrt_connectors::{Context, Entry, Link, LinkState, Motion, Started};
 use skillrt_contracts::connector::Connector;
 use skillrt_safety::Actuator;
 
-use crate::catalog::CompiledSkill;
+use crate::catalog::{CompiledSkill, Reach};
 use crate::settings::ConfigError;
 use crate::wiring::Wiring;
 use crate::{Host, Rejection, Role};
@@ -81,11 +81,30 @@ pub(crate) struct Needs {
     pub commands_device: bool,
 }
 
+/// Whether a skill with this `reach` can command a device. A stop is no command.
+///
+/// `is_read_only` is asked about a tool of the entry at an index, since a running connector knows more than its entry.
+pub(crate) fn commands_device(
+    wiring: &Wiring,
+    reach: &Reach,
+    is_read_only: impl Fn(usize, &str) -> bool,
+) -> bool {
+    let commands = |index: usize, tool: &str| {
+        let entry = &wiring.entries()[index];
+        let acts = if entry.motion().is_some() { tool != "stop" } else { entry.is_device() };
+        acts && !is_read_only(index, tool)
+    };
+    (reach.is_open && wiring.can_command_devices())
+        || reach
+            .calls
+            .iter()
+            .any(|call| wiring.serving(call).is_some_and(|index| commands(index, &call.tool)))
+}
+
 impl Host {
     pub(crate) fn needs_of(&self, skill: &Arc<CompiledSkill>) -> Needs {
         let reach = self.catalog().reach_of(skill);
         let (mut links, mut commanded, mut can_arm) = (Vec::new(), Vec::new(), false);
-        let mut commands_device = reach.is_open && self.wiring().can_command_devices();
         for wired in self.connectors() {
             let calls = || reach.calls.iter().filter(|call| self.wiring().serving(call) == Some(wired.index));
             if calls().any(|call| wired.is_armed_by(&call.tool)) {
@@ -95,12 +114,13 @@ impl Host {
                 links.push(wired.index);
             }
             can_arm |= reach.is_open && wired.actuator.is_some();
-            commands_device |= wired.is_device
-                && wired.actuator.is_none()
-                && calls().any(|call| !wired.connector.is_read_only(&call.tool));
         }
         can_arm |= !commanded.is_empty();
-        Needs { links: links.into(), commanded, can_arm, commands_device: commands_device || can_arm }
+        let commands_device = commands_device(self.wiring(), &reach, |index, tool| {
+            let wired = self.connectors().iter().find(|wired| wired.index == index);
+            wired.is_none_or(|wired| wired.connector.is_read_only(tool))
+        });
+        Needs { links: links.into(), commanded, can_arm, commands_device }
     }
 
     /// Opens the links that a run needs, before its clock starts.

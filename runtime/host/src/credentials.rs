@@ -3,6 +3,7 @@
 //! The engine's [`Environment`](skillrt_engine::Environment) does the masking, for runs and for `monitor` alike.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::Value;
@@ -25,6 +26,8 @@ const TELLING_PARTS: [&str; 7] =
 const TELLING_ENDS: [&str; 8] = ["token", "apikey", "cookie", "_key", "_auth", "_pass", "_pwd", "_pat"];
 /// A name that ends so only says where a credential is.
 const HARMLESS_ENDS: [&str; 6] = ["file", "path", "dir", "url", "name", "_id"];
+/// Every program needs these, and none is a secret, even where a credential is built from it.
+const ORDINARY_VARIABLES: [&str; 3] = ["HOME", "USER", "PATH"];
 /// Another variable with a credential's value is a copy of it, unless that is short enough to be chance.
 const SHORTEST_COPY_BYTES: usize = 8;
 
@@ -60,7 +63,8 @@ impl Credentials {
     pub(crate) fn is_held_by(&self, name: &str, value: &str) -> bool {
         let is_copy = value.len() >= SHORTEST_COPY_BYTES && self.values.contains(value);
         // The engine needs skills' secrets, and keeps them from children itself.
-        (is_copy || self.variables.contains(name)) && !name.starts_with("SKILLSCRIPT_SECRET_")
+        let is_exempt = name.starts_with("SKILLSCRIPT_SECRET_") || ORDINARY_VARIABLES.contains(&name);
+        (is_copy || self.variables.contains(name)) && !is_exempt
     }
 
     /// What a run's children inherit, and what is masked in all that comes back.
@@ -89,7 +93,8 @@ impl Finder<'_> {
                         }
                         Value::String(text)
                             if KEYS.contains(&key.as_str())
-                                || (is_telling(key) && (is_free_form || text.contains("${"))) =>
+                                || (self.is_credential(key, text)
+                                    && (is_free_form || text.contains("${"))) =>
                         {
                             self.add_written(text);
                         }
@@ -102,11 +107,20 @@ impl Finder<'_> {
                 self.add_from_arguments(items.iter().filter_map(Value::as_str));
             }
             Value::String(text) => {
-                variables_in(text).filter(|name| is_telling(name)).for_each(|name| self.add_variable(name));
+                for name in variables_in(text) {
+                    if self.is_credential(name, &format!("${{{name}}}")) {
+                        self.add_variable(name);
+                    }
+                }
                 self.add_from_urls(text);
             }
             _ => {}
         }
+    }
+
+    /// Whether `name` shows that what is `written` for it is a credential, and that is not just the path of one.
+    fn is_credential(&self, name: &str, written: &str) -> bool {
+        is_telling(name) && !self.environment.expand(written).is_ok_and(|value| is_path(&value))
     }
 
     /// As in `--token VALUE` and `--token=VALUE`.
@@ -116,7 +130,9 @@ impl Finder<'_> {
                 argument.split_once('=').map_or((argument, None), |(flag, it)| (flag, Some(it)));
             if flag.starts_with("--") && is_telling(flag) {
                 let value = value.or_else(|| arguments.next()).filter(|value| !value.starts_with('-'));
-                value.into_iter().for_each(|value| self.add_written(value));
+                if let Some(value) = value.filter(|value| self.is_credential(flag, value)) {
+                    self.add_written(value);
+                }
             }
         }
     }
@@ -133,7 +149,9 @@ impl Finder<'_> {
     }
 
     fn add_variable(&mut self, name: &str) {
-        let Some(value) = self.environment.get(name) else { return };
+        let Some(value) = self.environment.get(name).filter(|_| !ORDINARY_VARIABLES.contains(&name)) else {
+            return;
+        };
         self.found.variables.insert(name.to_owned());
         self.add(value);
         // Beside its name, even a short one is unmistakable.
@@ -175,6 +193,14 @@ fn is_telling(name: &str) -> bool {
     tells && name != "_pwd" && !HARMLESS_ENDS.iter().any(|end| name.ends_with(end))
 }
 
+/// A key in base 64 may start with a slash too, but it leads into no folder of this machine.
+fn is_path(value: &str) -> bool {
+    let is_folder = |folder: &Path| folder.parent().is_some() && folder.is_dir();
+    ["./", "../", "~/"].iter().any(|start| value.starts_with(start))
+        || (value.starts_with('/')
+            && (Path::new(value).is_file() || Path::new(value).ancestors().any(is_folder)))
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -214,5 +240,29 @@ mod tests {
         let honest =
             "42 1.42 application/json everything /srv/maps-2 /etc/key-1 cell-4-north brightness wms.local";
         assert_eq!(masked(honest), honest);
+    }
+
+    #[test]
+    fn a_path_is_no_credential_and_nor_are_the_variables_that_every_program_needs() {
+        let folder = tempfile::tempdir().unwrap();
+        let (home, path) = (Home::new(folder.path()), folder.path().join("connectors.json"));
+        let connectors = json!({ "mcp": { "args": ["--credentials", "./cloud-1.json"], "env": {
+            "GOOGLE_APPLICATION_CREDENTIALS": "${HOME}/key.json", "A": "${CLOUD_CREDENTIALS}",
+            "AUTHORIZATION": "${USER}:${PW}", "AWS_SECRET": "/k7Mdeng/bPxRfiCY1",
+        } } });
+        std::fs::write(&path, connectors.to_string()).unwrap();
+        let root = folder.path().display();
+        let variables =
+            format!("HOME={root}\nUSER=operator-1\nPW=hidden-1234\nCLOUD_CREDENTIALS={root}/b.json");
+        std::fs::write(home.env_file(), variables).unwrap();
+        let settings = Settings::load_with(home, &Flags::default(), []).unwrap();
+        let credentials = Credentials::of(&settings, &JsonFile::load(&path, true).unwrap());
+
+        let inherited: BTreeSet<_> = credentials.others(&settings.environment).map(|it| it.0).collect();
+        assert_eq!(inherited, ["CLOUD_CREDENTIALS", "HOME", "USER"].into());
+        let masked = |text: &str| credentials.for_engine(&settings.environment).masked(text.to_owned());
+        let honest = format!("{root}/key.json {root}/b.json ./cloud-1.json operator-1");
+        assert_eq!(masked(&honest), honest);
+        assert_eq!(masked("hidden-1234 /k7Mdeng/bPxRfiCY1"), "[removed] [removed]");
     }
 }

@@ -1,14 +1,16 @@
 //! Tells the operator's handler skill of each unattended run that failed (S9).
 //!
 //! The trace database keeps which runs are still to be told of. An alert stays on that list until its handler has
-//! ended clean or has commanded an actuator, so no failure or crash loses one, and no motion is repeated for one.
+//! ended clean, so no failure or crash loses one. But a handler that can command a device is started only once for
+//! each, so that no motion is repeated, and none follows from the release of an e-stop (S8).
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use serde_json::{Map, Value, json};
-use skillrt_contracts::run::{RunError, Trigger, class};
+use skillrt_contracts::run::{RunError, RunResult, Trigger, class};
 use skillrt_contracts::store::StoreError;
 use skillrt_contracts::trace::{Outcome, TraceRecord};
 use skillrt_store::Followup;
@@ -16,6 +18,7 @@ use skillrt_store::traces::FiresFilter;
 use tokio::time::Instant;
 
 use crate::admission::{Job, Origin, fired};
+use crate::catalog::CompiledSkill;
 use crate::{Host, Rejection, clock};
 
 /// The `source` of a handler's trigger. Its `trigger_id` is the id of the run that failed.
@@ -77,8 +80,8 @@ struct Supervisor<'a> {
 struct Repeat {
     failed_at: Instant,
     delay: Duration,
-    /// What may have made it fail. A change to either makes the repeat due at once.
-    circumstances: (Option<String>, bool),
+    /// That of the handler that failed. An edit makes the repeat due at once.
+    content_hash: Option<String>,
 }
 
 impl Supervisor<'_> {
@@ -88,11 +91,11 @@ impl Supervisor<'_> {
         let host = self.host;
         let skill = host.setup().catalog.get_whole(self.handler).await?;
         skill.check_approved().and(skill.program())?;
-        self.catch_up().await?;
-        let circumstances = (skill.stored().map(|it| it.content_hash.clone()), host.safety().status().estop);
+        self.catch_up(&skill).await?;
+        let content_hash = skill.stored().map(|it| it.content_hash.clone());
         let is_due = |failed: &TraceRecord| {
             self.repeats.get(&failed.trace_id).is_none_or(|repeat| {
-                repeat.failed_at.elapsed() >= repeat.delay || repeat.circumstances != circumstances
+                repeat.failed_at.elapsed() >= repeat.delay || repeat.content_hash != content_hash
             })
         };
         let waiting = host.traces().unalerted((self.repeats.len() + 1).min(MOST_REPEATS) as u32).await?;
@@ -100,18 +103,25 @@ impl Supervisor<'_> {
         if failed.skill_name != self.handler {
             let trigger = fired(SOURCE, failed.skill_name.clone(), Some(failed.trace_id.clone()));
             let job = Job::new(host, skill, Origin::Supervisor, trigger);
-            let run = run(host, Job { inputs: inputs(host, &failed), ..job }).await?;
-            let is_repeated = !run.result.is_clean() && run.result.safety_stops.is_empty();
-            if !run.result.is_clean() {
-                let cause = run.result.errors.first().map_or("its outcome is uncertain", |it| &it.message);
+            let commands_device = job.needs.commands_device;
+            let failure = match run(host, Job { inputs: inputs(host, &failed), ..job }).await {
+                Ok(result) if result.is_clean() => None,
+                Ok(result) => Some(
+                    result.errors.first().map_or("its outcome is uncertain", |it| &it.message).to_owned(),
+                ),
+                Err(cancelled @ Rejection::Cancelled) => Some(cancelled.to_string()),
+                Err(rejection) => return Err(rejection),
+            };
+            let is_repeated = failure.is_some() && !commands_device;
+            if let Some(cause) = failure {
                 let fate = if is_repeated {
                     "will be sent again"
                 } else {
-                    "is not sent again, since the handler has commanded an actuator"
+                    "may be undelivered, and is not sent again, since the handler can command a device"
                 };
                 let fault = format!(
-                    "{} failed on the alert for {}, which {fate}: {cause}",
-                    self.handler, failed.trace_id
+                    "{} failed on the alert for {} of {}, which {fate}: {cause}",
+                    self.handler, failed.trace_id, failed.skill_name
                 );
                 host.faults().set(HANDLER_FAULT, Some(fault));
             } else if self.repeats.keys().all(|id| *id == failed.trace_id) {
@@ -121,7 +131,7 @@ impl Supervisor<'_> {
                 let last = self.repeats.get(&failed.trace_id);
                 let delay = last.map_or(FIRST_REPEAT, |last| (last.delay * 2).min(LONGEST_REPEAT));
                 self.repeats
-                    .insert(failed.trace_id, Repeat { failed_at: Instant::now(), delay, circumstances });
+                    .insert(failed.trace_id, Repeat { failed_at: Instant::now(), delay, content_hash });
                 return Ok(true);
             }
         }
@@ -134,17 +144,21 @@ impl Supervisor<'_> {
     }
 
     /// Strikes off the alert that was delivered just before a crash or a shutdown.
-    async fn catch_up(&mut self) -> Result<(), StoreError> {
+    async fn catch_up(&mut self, handler: &Arc<CompiledSkill>) -> Result<(), StoreError> {
         const LATEST: u32 = 8;
         if self.is_caught_up {
             return Ok(());
         }
         let traces = self.host.traces();
+        let commanding = handler.stored().filter(|_| self.host.needs_of(handler).commands_device);
         for run in traces.fires(FiresFilter::latest(Some(self.handler), LATEST)).await? {
-            // Only a run that has armed is in the journal, and so is found interrupted.
-            let has_armed = !run.safety_stops.is_empty()
-                || run.errors.iter().any(|it| it.class == class::RUN_INTERRUPTED);
-            let is_delivered = run.trigger.source == SOURCE && (has_armed || run.outcome() == Outcome::Clean);
+            let has_error = |class: &str| run.errors.iter().any(|it| it.class == class);
+            // Only a run that has commanded a device is in the journal, and so is found interrupted.
+            let may_have_commanded = has_error(class::RUN_INTERRUPTED)
+                || (commanding.is_some_and(|it| it.version == run.skill_version)
+                    && !has_error("RunRejected"));
+            let is_delivered =
+                run.trigger.source == SOURCE && (may_have_commanded || run.outcome() == Outcome::Clean);
             if let Some(alert) = run.trigger.trigger_id.filter(|_| is_delivered) {
                 traces.mark_alerted(&alert).await?;
             }
@@ -154,7 +168,8 @@ impl Supervisor<'_> {
     }
 }
 
-async fn run(host: &Host, job: Job) -> Result<crate::Executed, Rejection> {
+/// An error means that the handler never started.
+async fn run(host: &Host, job: Job) -> Result<RunResult, Rejection> {
     if host.is_paused() {
         return Err(Rejection::Paused);
     }
@@ -164,7 +179,7 @@ async fn run(host: &Host, job: Job) -> Result<crate::Executed, Rejection> {
     if host.safety().until_shut_down().now_or_never().is_some() {
         return Err(Rejection::Closing);
     }
-    Ok(host.admit(job)?.ended().await)
+    Ok(host.admit(job)?.ran().await?.result)
 }
 
 fn inputs(host: &Host, failed: &TraceRecord) -> Map<String, Value> {

@@ -10,6 +10,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use skillrt_contracts::connector::ConnectorError;
+use skillrt_contracts::json;
+use skillrt_contracts::memory::Borrower;
 use skillrt_safety::ProcessGroup;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
@@ -79,6 +81,7 @@ struct Outgoing {
 
 struct Waiter {
     lane: Lane,
+    memory: Borrower,
     answer: oneshot::Sender<Result<Answer, ConnectorError>>,
 }
 
@@ -222,6 +225,12 @@ impl Child {
                 Ok(None) => return soon("closed its output").await,
                 Err(error) => return format!("was killed: {error}"),
             };
+            if let Some(id) = protocol::answered_id(&message)
+                && let Err(full) = self.borrow_for(id, &message)
+            {
+                self.deliver(id, Err(full));
+                continue;
+            }
             match Incoming::parse(&message) {
                 Incoming::Answer { id, answer } if lock(&self.waiting).contains_key(&id) => {
                     self.deliver(id, answer);
@@ -240,6 +249,16 @@ impl Child {
                 );
             }
         }
+    }
+
+    /// Charges the run that waits for `answer`, before it is parsed. Only the one message in hand is uncounted.
+    fn borrow_for(&self, id: u64, answer: &[u8]) -> Result<(), ConnectorError> {
+        let Some(memory) = lock(&self.waiting).get(&id).map(|waiter| waiter.memory.clone()) else {
+            return Ok(());
+        };
+        // It is held twice: in the message, and as the value that is taken from that.
+        let bytes = 2 * answer.len() + json::tree_bytes(answer);
+        memory.borrow(bytes).map_err(|full| ConnectorError::Unanswered(full.to_string()))
     }
 
     /// Shakes hands, and from then on settles each doubt with a ping.
@@ -317,7 +336,8 @@ impl Child {
     async fn request(&self, method: &str, params: Value, flight: &Flight) -> Result<Answer, ConnectorError> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (sender, mut answer) = oneshot::channel();
-        lock(&self.waiting).insert(id, Waiter { lane: flight.lane, answer: sender });
+        lock(&self.waiting)
+            .insert(id, Waiter { lane: flight.lane, memory: Borrower::current(), answer: sender });
         let _entry = Entry { child: self, id, recall: &flight.recall };
 
         // One pipe keeps order, and a stop that passes this request in the queue has recalled it first.

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
-use crate::services::{check_json, too_long};
+use crate::services::{check_json, check_limits, too_long};
 
 /// The framing on a child's standard input and output.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -49,7 +49,7 @@ impl Framing {
 }
 
 fn checked(message: Vec<u8>, limit: usize) -> io::Result<Option<Vec<u8>>> {
-    check_json(&message, limit).map(|()| Some(message)).map_err(io::Error::other)
+    check_limits(&message, limit).map(|()| Some(message)).map_err(io::Error::other)
 }
 
 fn content_length(line: &[u8]) -> Option<usize> {
@@ -74,7 +74,8 @@ pub(super) async fn read_event(
             return Err(io::Error::other(too_long(limit)));
         }
     }
-    if data.is_empty() { Ok(None) } else { checked(data, limit) }
+    check_json(&data, limit).map_err(io::Error::other)?;
+    Ok(Some(data).filter(|data| !data.is_empty()))
 }
 
 /// Reads a line, less its ending. It yields now and then, so that a flood of short lines starves no other task.

@@ -68,6 +68,16 @@ impl Incoming {
     }
 }
 
+/// The request that `message` answers, if it is an answer. This builds no tree.
+pub(super) fn answered_id(message: &[u8]) -> Option<u64> {
+    #[derive(Deserialize)]
+    struct Head {
+        id: u64,
+        method: Option<serde::de::IgnoredAny>,
+    }
+    serde_json::from_slice(message).ok().filter(|head: &Head| head.method.is_none()).map(|head| head.id)
+}
+
 pub(super) fn nonsense(fault: &str) -> ConnectorError {
     ConnectorError::Unanswered(format!("the server's answer {fault}"))
 }

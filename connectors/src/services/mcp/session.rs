@@ -7,11 +7,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::TryStreamExt;
+use futures_util::StreamExt;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, Request, Response, StatusCode};
 use serde_json::Value;
 use skillrt_contracts::connector::ConnectorError;
+use skillrt_contracts::memory;
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 use tokio_util::io::StreamReader;
@@ -166,7 +167,11 @@ impl Session {
                 _ => Err(nonsense("is not a JSON-RPC answer to the request")),
             };
         }
-        let chunks = response.bytes_stream().map_err(|error| io::Error::other(error.without_url()));
+        let chunks = response.bytes_stream().map(|chunk| {
+            let chunk = chunk.map_err(|error| io::Error::other(error.without_url()))?;
+            // As for a plain body.
+            memory::borrow(2 * chunk.len()).map(|()| chunk).map_err(io::Error::other)
+        });
         let mut events = pin!(StreamReader::new(chunks));
         let broken =
             |error: io::Error| ConnectorError::Unanswered(format!("the event stream failed: {error}"));

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use skillrt_contracts::connector::{self, Args, Connector, ConnectorError};
+use skillrt_contracts::connector::{self, Args, Connector, ConnectorError, MAX_BLIND};
 use skillrt_contracts::run::UncertainEffect;
 use skillrt_lang::program::{Call, Effect, Value};
 use skillrt_safety::{Actuator, Cut};
 
 use super::accept;
+use super::wait::blind;
 use super::wait_check::wait_of;
 use crate::Setup;
 use crate::frame::Frame;
@@ -77,12 +78,16 @@ impl<'a> Frame<'_, 'a> {
         };
         let connector = entry.connector.as_ref();
         let has_until = call.until.is_some();
+        let began = has_until.then(tokio::time::Instant::now);
         // Some connectors learn which tools are read-only from the far end. Ask before refusing for want of that.
         let would_refuse = entry.actuator.is_some() && !(effect.may_mutate && self.place.authority.arm);
         if (has_until || would_refuse) && self.place.authority.effects && !connector.is_read_only(&call.tool)
         {
-            let opened = self.window(&effect.timeout)?.wait(&call.label, connector.open()).await;
+            let limit = connector.max_blind(&call.tool).unwrap_or(MAX_BLIND);
+            let opening = self.unless_blind_for(limit, connector.open());
+            let opened = self.window(&effect.timeout)?.wait(&call.label, opening).await;
             let opened = opened
+                .and_then(|opened| opened.map_err(|limit| blind(call, limit)))
                 .and_then(|opened| opened.map_err(|error| self.failure(effect, call, connector, error)));
             // A command must not get past the gates' refusal by way of a fallback, so only a read may fail here.
             if has_until || matches!(opened, Err(Halt::Cut | Halt::Abandoned)) {
@@ -94,11 +99,12 @@ impl<'a> Frame<'_, 'a> {
         let until =
             if self.place.authority.effects { wait_of(call, entry).map_err(Failure::refused)? } else { None };
         if let Some(actuator) = entry.actuator.as_ref().filter(|_| !read_only) {
+            self.await_first_readings().await?;
             return self.command(effect, call, entry, actuator).await;
         }
         self.admit_call(effect, call, callee)?;
-        if let Some(until) = until {
-            return Box::pin(self.wait(effect, call, connector, until)).await;
+        if let Some((until, began)) = until.zip(began) {
+            return Box::pin(self.wait(effect, call, connector, until, began)).await;
         }
         let args = self.arguments(effect, call, connector)?;
         let window = self.window(&effect.timeout)?;

@@ -3,6 +3,7 @@
 use std::pin::Pin;
 
 use serde_json::{Map, json};
+use skillrt_contracts::connector::MAX_BLIND;
 use skillrt_contracts::run::{RunDetails, RunResult};
 use skillrt_lang::program::{Child, Effect, Meter, Slot, Value};
 use skillrt_safety::StopReason;
@@ -40,7 +41,8 @@ impl Frame<'_, '_> {
                 outer_bytes: self.memory(),
                 outer_overhead: self.overhead(),
             };
-            let frame = Frame::new(self.session, &skill, place);
+            let mut frame = Frame::new(self.session, &skill, place);
+            frame.are_children_checked = child.name.literal().is_some();
             let (result, error) = match frame.run_as_child(&inputs, timeout.is_some()).await {
                 Ok(returned) => returned,
                 Err(Halt::Abandoned) => return Err(window.expiry(&name)),
@@ -101,7 +103,16 @@ impl Frame<'_, '_> {
         if self.place.depth >= limit {
             return Err(failed(name, &format!("it would pass the recursion depth limit of {limit} skills")));
         }
-        setup.skills.load(name).await.map_err(|error| match error {
+        let loaded = self.unless_blind_for(MAX_BLIND, setup.skills.load(name)).await.map_err(|limit| {
+            let ms = limit.as_millis();
+            failed(
+                name,
+                &format!(
+                    "it could not be read for {ms} ms while the machine was moving; it may be being saved"
+                ),
+            )
+        })?;
+        loaded.map_err(|error| match error {
             LoadError::NotFound => Failure::new(MISSING_SKILL, format!("no skill is named `{name}`"))
                 .cure("Store it, or mend the name.")
                 .failed(),

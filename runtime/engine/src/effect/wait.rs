@@ -6,6 +6,7 @@ use std::time::Duration;
 use skillrt_contracts::connector::{Args, Connector, ConnectorError, MAX_BLIND};
 use skillrt_lang::expression::{Expression, Field, Unknown};
 use skillrt_lang::program::{Call, Effect, Until, Value};
+use skillrt_safety::Cut;
 use tokio::time::{Instant, sleep_until};
 
 use crate::frame::Frame;
@@ -22,17 +23,17 @@ struct Schedule {
     every: Duration,
     /// How long it may go without a reading. `None` if the run has nothing moving.
     limit: Option<Duration>,
-    /// A pushed value costs no question, and the connector judges its age. Only one that is unusable is blind time.
+    /// A pushed value costs no question, and the connector judges its age. Only the lack of a usable one is blind time.
     is_pushed: bool,
     blind_since: Option<Instant>,
 }
 
 impl Schedule {
-    fn new(every: Duration, max_blind: Option<Duration>, is_moving: bool, now: Instant) -> Self {
+    fn new(every: Duration, max_blind: Option<Duration>, is_moving: bool, since: Instant) -> Self {
         let limit = is_moving.then(|| max_blind.unwrap_or(MAX_BLIND));
         // Half of the limit is left for the answer, so a long `every=` is neither blind time nor a failure.
         let every = limit.map_or(every, |limit| every.min(limit / 2)).max(SHORTEST_INTERVAL);
-        Self { every, limit, is_pushed: max_blind.is_none(), blind_since: max_blind.map(|_| now) }
+        Self { every, limit, is_pushed: max_blind.is_none(), blind_since: Some(since) }
     }
 
     /// Notes how the read that was made at `asked` has ended, and returns when to make the next.
@@ -100,12 +101,15 @@ struct Wait<'w> {
 
 impl Frame<'_, '_> {
     /// Reads a tool until its result meets `until`. The op's timeout is for the whole wait.
+    ///
+    /// The op has had no reading `since` it began.
     pub(super) async fn wait(
         &mut self,
         effect: &Effect,
         call: &Call,
         connector: &dyn Connector,
         until: &Until,
+        since: Instant,
     ) -> Result<Value, Halt> {
         let forwarded = call.arguments.iter().filter(|(name, _)| name != "until" && name != "every");
         let takes_text = |name: &str| connector.takes_text(&call.tool, name);
@@ -115,7 +119,7 @@ impl Frame<'_, '_> {
         let window = self.window(&effect.timeout)?;
         // A run makes one call at a time, so nothing starts to move during its wait.
         let is_moving = self.session.run.is_moving();
-        let schedule = Schedule::new(every, connector.max_blind(&call.tool), is_moving, Instant::now());
+        let schedule = Schedule::new(every, connector.max_blind(&call.tool), is_moving, since);
         let (condition, heard) = (&until.condition, Heard::default());
         let mut wait = Wait { effect, call, connector, args, condition, parameters, schedule, heard };
 
@@ -134,10 +138,47 @@ impl Frame<'_, '_> {
         outcome
     }
 
+    /// Awaits `work`, during which the run reads nothing. While something moves, the error is that `limit` has passed.
+    pub(super) fn unless_blind_for<T, F: Future<Output = T>>(
+        &self,
+        limit: Duration,
+        work: F,
+    ) -> impl Future<Output = Result<T, Duration>> + use<T, F> {
+        let is_moving = self.session.run.is_moving();
+        async move {
+            if is_moving {
+                tokio::time::timeout(limit, work).await.map_err(|_| limit)
+            } else {
+                Ok(work.await)
+            }
+        }
+    }
+
+    /// On a new link a slow sensor and a dead one look alike, so the run waits for its first message at rest.
+    pub(super) async fn await_first_readings(&mut self) -> Result<(), Halt> {
+        if self.session.pushed_tools.is_empty() || self.session.run.is_moving() {
+            return Ok(());
+        }
+        while let Some((name, tool)) = self.session.pushed_tools.pop_first() {
+            let Some(entry) = self.session.setup.connectors.get(&name) else { continue };
+            let label = format!("{name}.{tool}");
+            let awaited =
+                self.window_of(None)?.wait(&label, entry.connector.await_first_reading(&tool)).await;
+            if matches!(awaited, Err(Halt::Cut)) && self.session.run.cut() == Some(Cut::Deadline) {
+                self.session.overtaken.get_or_insert_with(|| format!("`{label}` had sent no message yet"));
+            }
+            awaited?;
+        }
+        Ok(())
+    }
+
     async fn read_until_met(&self, wait: &mut Wait<'_>) -> Result<Value, Halt> {
         let Wait { effect, call, connector, .. } = *wait;
         loop {
+            // What the last answer borrowed goes back, or a long wait would use up the memory of all runs.
+            self.session.memory.account.shrink_to(usize::MAX);
             let asked = Instant::now();
+            wait.schedule.blind_since.get_or_insert(asked);
             let read = connector.call(self.request(call, wait.args.clone()));
             let is_usable =
                 match wait.schedule.unless_blind(read).await.map_err(|limit| blind(call, limit))? {
@@ -173,7 +214,7 @@ impl Frame<'_, '_> {
     }
 }
 
-fn blind(call: &Call, limit: Duration) -> Halt {
+pub(super) fn blind(call: &Call, limit: Duration) -> Halt {
     let message = format!(
         "`{}` gave no usable reading for {} ms (`maxBlindMs`) while the machine was moving",
         call.label,

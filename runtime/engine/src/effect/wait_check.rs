@@ -40,6 +40,10 @@ impl Frame<'_, '_> {
         let Ok(window) = self.window_of(None) else { return Ok(()) };
         let mut children = Vec::new();
         self.check_waits_of(self.program, window, &mut children).await?;
+        // Reading skills takes time, which a machine that is moving does not have (S15).
+        if children.is_empty() || self.are_children_checked || self.session.run.is_moving() {
+            return Ok(());
+        }
         let mut seen = HashSet::new();
         while let Some(name) = children.pop() {
             if !seen.insert(name.clone()) {
@@ -58,7 +62,7 @@ impl Frame<'_, '_> {
     }
 
     async fn check_waits_of(
-        &self,
+        &mut self,
         program: &Program,
         window: Window<'_>,
         children: &mut Vec<String>,
@@ -73,7 +77,12 @@ impl Frame<'_, '_> {
                     if let Callee::Tool(entry) = Callee::of(call, setup)
                         && self.knows_tool(call, entry, window).await
                     {
-                        wait_of(call, entry)?;
+                        let waits = wait_of(call, entry)?.is_some();
+                        if waits && entry.connector.max_blind(&call.tool).is_none() {
+                            self.session
+                                .pushed_tools
+                                .insert((call.connector.to_string(), call.tool.to_string()));
+                        }
                     }
                 }
                 _ => {}

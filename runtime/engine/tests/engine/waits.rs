@@ -1,11 +1,13 @@
 //! `until=`, judged by what the motor received.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use skillrt_contracts::connector::{Call, Connector, ConnectorError, MAX_BLIND, ToolSpec};
+use skillrt_engine::{LoadError, Skill, SkillSource};
 use tokio::time::{Instant, sleep};
 
 use crate::rig::*;
@@ -16,6 +18,7 @@ const FREE: &str = "# Autonomous: true";
 type Script = fn(u128) -> Option<Result<Value, ConnectorError>>;
 
 /// `read` is polled, `pushed` is pushed, `slow` takes 400 ms, and `known` can have only the field `x`.
+/// Whether `unlisted` is read-only would show when the link opens, which it never does.
 struct Sensor {
     script: Script,
     since: Instant,
@@ -31,8 +34,18 @@ impl Connector for Sensor {
         Ok(Vec::new())
     }
 
-    fn is_read_only(&self, _: &str) -> bool {
-        true
+    async fn open(&self) -> Result<(), ConnectorError> {
+        std::future::pending().await
+    }
+
+    fn is_read_only(&self, tool: &str) -> bool {
+        tool != "unlisted"
+    }
+
+    async fn await_first_reading(&self, _: &str) {
+        while (self.script)(self.since.elapsed().as_millis()).is_none() && self.since.elapsed() < ms(3000) {
+            sleep(ms(10)).await;
+        }
     }
 
     fn result_fields(&self, tool: &str) -> Option<Vec<String>> {
@@ -218,4 +231,50 @@ async fn if_agrees_with_until_that_two_numbers_are_equal() {
                 if ${P.x} == 0 and not ${P.x} != 0.0 and ${P.x} != \"0\" and ${T} != 0 and ${N} != 376130321109103421:\n  \
                 emit(text=\"there\")";
     assert_eq!(rig.says("# Vars: T=idle, N=376130321109103422", body).await, ["there"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn s15_a_first_message_is_awaited_at_rest_and_a_link_that_does_not_open_is_blind_time() {
+    let (errors, received) =
+        drive(|now| metres(now).filter(|_| now >= 2000), "pushed until=\"x >= 2.1\"").await;
+    assert_eq!((errors.as_str(), received), ("", vec!["2000 drive".to_owned(), "2100 STOP".to_owned()]));
+    for (tool, expected) in [("pushed", ["3000 drive", "3500 STOP"]), ("unlisted", ["100 drive", "600 STOP"])]
+    {
+        let (errors, received) = drive(|_| None, &format!("{tool} until=\"x > 1\"")).await;
+        assert!(errors.contains("maxBlindMs"), "{errors}");
+        assert_eq!(received, expected);
+    }
+}
+
+/// Counts the loads of the skills in it. Those past `quick` never end, as during a long save.
+struct Loads {
+    skills: Arc<dyn SkillSource>,
+    count: Arc<AtomicUsize>,
+    quick: usize,
+}
+
+#[async_trait]
+impl SkillSource for Loads {
+    async fn load(&self, name: &str) -> Result<Skill, LoadError> {
+        if self.count.fetch_add(1, Ordering::Relaxed) >= self.quick {
+            std::future::pending::<()>().await;
+        }
+        self.skills.load(name).await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn s15_children_are_checked_once_and_one_that_cannot_be_read_stops_the_machine() {
+    for (quick, loads, stop) in [(usize::MAX, 4, "0 STOP"), (2, 3, "500 STOP")] {
+        let count = Arc::new(AtomicUsize::new(0));
+        let rig = Rig::wired(|setup| {
+            stored(setup, &[("child", "", "execute_skill(name=\"last\")"), ("last", "", "emit(text=\"a\")")]);
+            setup.skills =
+                Arc::new(Loads { skills: Arc::clone(&setup.skills), count: Arc::clone(&count), quick });
+        })
+        .await;
+        rig.run(FREE, "$ base.drive\nexecute_skill(name=\"child\")").await;
+        assert_eq!(rig.motor("base").received(), ["0 drive", stop]);
+        assert_eq!(count.load(Ordering::Relaxed), loads);
+    }
 }

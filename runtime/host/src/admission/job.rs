@@ -11,7 +11,7 @@ use skillrt_contracts::run::Trigger;
 use skillrt_lang::syntax::Overlap;
 use uuid::Uuid;
 
-use super::{Caller, Event, Execute, Params, Rejection, SkillRef};
+use super::{Arrival, Caller, Event, Execute, Params, Rejection, SkillRef};
 use crate::catalog::{CompiledSkill, Save};
 use crate::connectors::Needs;
 use crate::settings::TraceMode;
@@ -33,6 +33,7 @@ pub(crate) struct Job {
     pub trigger: Trigger,
     /// When it was asked for, which may be long before a slow disk let it be admitted.
     pub since: Instant,
+    pub arrival: Arrival,
     pub inputs: Map<String, Value>,
     pub mechanical: bool,
     /// What kind of process carries it out.
@@ -59,7 +60,7 @@ pub(crate) enum Origin {
 
 impl Job {
     pub(crate) fn new(host: &Host, skill: Arc<CompiledSkill>, origin: Origin, trigger: Trigger) -> Self {
-        let uuid = skillrt_store::new_run_id();
+        let (uuid, arrival) = (skillrt_store::new_run_id(), host.arrival());
         let needs = host.needs_of(&skill);
         let claim = if needs.commands_device { Claim::Motion } else { Claim::Ordinary };
         Self {
@@ -71,6 +72,7 @@ impl Job {
             origin,
             trigger,
             since: Instant::now(),
+            arrival,
             inputs: Map::new(),
             mechanical: false,
             role: host.role(),
@@ -83,7 +85,7 @@ impl Job {
     }
 
     pub(super) fn direct(host: &Host, execute: &Execute) -> Result<Self, Rejection> {
-        let since = Instant::now();
+        let (since, arrival) = (Instant::now(), host.arrival());
         let skill = host.catalog().find(&execute.skill)?;
         let is_half_written =
             |name: &&str| matches!(host.catalog().saves().of(name, since), Save::Open | Save::Stuck);
@@ -113,6 +115,7 @@ impl Job {
             .keep(source_bytes * COMPILED_BYTES + json::fields_bytes(&execute.inputs) * INPUT_COPIES)?;
         Ok(Self {
             since,
+            arrival,
             inputs: execute.inputs.clone(),
             mechanical: execute.mechanical,
             trace: execute.trace,

@@ -48,6 +48,15 @@ pub(crate) struct Admission {
 struct Door {
     queue: Queue<Admitted>,
     is_closed: bool,
+    cancel_alls: u64,
+}
+
+/// Dates a request against the operator's orders. If every run is cancelled, or the e-stop is released, while it is
+/// on its way to the queue, it never runs (S8).
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Arrival {
+    admission: skillrt_safety::Admission,
+    cancel_alls: u64,
 }
 
 struct Admitted {
@@ -74,7 +83,7 @@ impl Admission {
     pub(crate) fn new(limits: &Limits) -> Self {
         let queue = Queue::new(limits.concurrent_runs, limits.waiting_runs);
         Self {
-            door: Mutex::new(Door { queue, is_closed: false }),
+            door: Mutex::new(Door { queue, is_closed: false, cancel_alls: 0 }),
             alerts: Notify::new(),
             incidents: Incidents::default(),
             refusals: RefusalLog::default(),
@@ -111,11 +120,16 @@ impl Host {
     ///
     /// This looks at the skill's file, so do not call it on [the links' runtime](Self::links).
     pub async fn event(&self, event: Event) -> Result<Accepted, Rejection> {
-        self.event_since(event, Instant::now()).await
+        self.event_since(event, Instant::now(), self.arrival()).await
     }
 
     /// [`Host::event`], for one that has already waited `since` it came.
-    pub(crate) async fn event_since(&self, event: Event, since: Instant) -> Result<Accepted, Rejection> {
+    pub(crate) async fn event_since(
+        &self,
+        event: Event,
+        since: Instant,
+        arrival: Arrival,
+    ) -> Result<Accepted, Rejection> {
         let ids = match event.id {
             Some(_) => Some(self.traces().event_ids().await),
             None => None,
@@ -129,7 +143,7 @@ impl Host {
         let fired = fired(triggers::EVENT, trigger.name.clone(), Some(trigger.id.clone()));
         let admitted = self.clear_to_fire(&trigger, since).await.and_then(|cleared| {
             let job = Job::new(self, Arc::clone(&cleared.skill), Origin::Trigger, fired.clone());
-            self.admit_once(Job { since, ..job }.with_event(event)?, ids)
+            self.admit_once(Job { since, arrival, ..job }.with_event(event)?, ids)
         });
         admitted.inspect_err(|rejection| self.turn_away(&trigger.skill_name, fired, rejection))
     }
@@ -141,6 +155,7 @@ impl Host {
 
     /// Cancels every run, and returns their ids.
     pub fn cancel_all(&self) -> Vec<String> {
+        self.door().cancel_alls += 1;
         self.cancel_where(|_| true)
     }
 
@@ -168,7 +183,7 @@ impl Host {
         };
         let lateness = Duration::from_millis(clock::now_ms().saturating_sub(fired_at_ms));
         let since = Instant::now().checked_sub(lateness).unwrap_or_else(Instant::now);
-        let (host, trigger) = (self.clone(), trigger.clone());
+        let (host, trigger, arrival) = (self.clone(), trigger.clone(), self.arrival());
         let mut fire = Box::pin(async move {
             let cleared = match missed {
                 true => Err(Rejection::Late(host.settings().limits.start_delay)),
@@ -176,7 +191,7 @@ impl Host {
             };
             let admitted = cleared.and_then(|cleared| {
                 let job = Job::new(&host, Arc::clone(&cleared.skill), Origin::Trigger, fired.clone());
-                host.admit(Job { since, ..job })
+                host.admit(Job { since, arrival, ..job })
             });
             if let Err(rejection) = admitted {
                 host.turn_away(&trigger.skill_name, fired, &rejection);
@@ -186,6 +201,15 @@ impl Host {
         if (&mut fire).now_or_never().is_none() {
             self.spawn(fire);
         }
+    }
+
+    /// Take this as soon as a request comes, before anything that may wait.
+    pub(crate) fn arrival(&self) -> Arrival {
+        self.arrival_at(&self.door())
+    }
+
+    fn arrival_at(&self, door: &Door) -> Arrival {
+        Arrival { admission: self.safety().admit(), cancel_alls: door.cancel_alls }
     }
 
     pub(crate) fn admit(&self, job: Job) -> Result<Ticket, Rejection> {
@@ -212,6 +236,10 @@ impl Host {
         if door.is_closed {
             return Err(Rejection::Closing);
         }
+        let arrival = self.arrival_at(door);
+        if job.arrival != arrival {
+            return Err(Rejection::Cancelled);
+        }
         self.setup().check_ceiling()?;
         job.check_timely(self)?;
         let (job, (verdict, told)) = (Arc::new(job), oneshot::channel());
@@ -234,7 +262,7 @@ impl Host {
         }
         let (ended, finished) = oneshot::channel();
         let ticket = Ticket { run_id: Arc::clone(&job.id), finished };
-        self.spawn(life::live(self.clone(), job, self.safety().admit(), told, ended));
+        self.spawn(life::live(self.clone(), job, arrival.admission, told, ended));
         self.changed();
         Ok(ticket)
     }

@@ -164,6 +164,12 @@ impl Ticket {
         &self.run_id
     }
 
+    /// [`Self::ended`], but a run that never started is an error.
+    pub(crate) async fn ran(self) -> Result<Executed, Rejection> {
+        let finished = Arc::unwrap_or_clone(self.finished.await.map_err(|_| Rejection::Closing)?);
+        finished.rejection.map_or(Ok(finished.executed), Err)
+    }
+
     /// Waits for the run's end, by which time its stops have settled.
     pub async fn ended(self) -> Executed {
         match self.finished.await {

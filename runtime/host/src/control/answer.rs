@@ -37,7 +37,10 @@ pub(crate) async fn answer(host: &Host, request: Request, asker: Asker) -> Frame
         Request::Pause => outcome(host.pause().await.map(Value::from)),
         Request::Resume => outcome(host.resume_as_of(asker.holds).await.map(Value::from)),
         Request::Cancel { run_id } => {
-            let cancelled = host.cancel_where(|run| run_id.as_deref().is_none_or(|id| id == run.run_id));
+            let cancelled = match run_id {
+                Some(id) => host.cancel_where(|run| id == run.run_id),
+                None => host.cancel_all(),
+            };
             host.until_ended(&cancelled).await;
             done_with(cancelled)
         }

@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 
 use super::messages::{Progress, Refusal, Report};
 use super::stops::Cancel;
+use crate::admission::Arrival;
 use crate::lock;
 
 const CAPACITY_BYTES: usize = 4 << 20;
@@ -35,6 +36,7 @@ pub(super) struct Letter {
     pub message: Received,
     /// The earliest time at which it may have come.
     pub since: Instant,
+    pub arrival: Arrival,
 }
 
 impl Letter {

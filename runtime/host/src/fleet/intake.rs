@@ -70,7 +70,7 @@ async fn fire(
         }
     };
     let id = event.id.clone();
-    match host.event_since(Event { via: Some(VIA.to_owned()), ..event }, letter.since).await {
+    match host.event_since(Event { via: Some(VIA.to_owned()), ..event }, letter.since, letter.arrival).await {
         Ok(Accepted { run_id, duplicate: true, .. }) => {
             let unrecorded = is_unrecorded(host, &run_id).await;
             let reason = match unrecorded {

@@ -227,7 +227,7 @@ impl Link<'_> {
             None if message.retained => return,
             None => Purpose::Plant,
         };
-        match fleet.inbox.post(Letter { purpose, message, since }) {
+        match fleet.inbox.post(Letter { purpose, message, since, arrival: self.host.arrival() }) {
             Err(message) if fleet.outgoing.has_room() => {
                 let id = (purpose != Purpose::Plant).then(|| id_of(&message)).flatten();
                 let refusal = Refusal::new("full", "too many messages are waiting on this robot");

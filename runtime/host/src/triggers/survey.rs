@@ -11,7 +11,8 @@ use skillrt_lang::lint;
 use super::table::{Sources, Table};
 use super::{Trigger, now_seconds};
 use crate::authoring::motion_errors;
-use crate::catalog::{Call, Catalog, CompiledSkill, Fingerprint};
+use crate::catalog::{Catalog, CompiledSkill, Fingerprint};
+use crate::connectors::commands_device;
 use crate::wiring::Wiring;
 use crate::{Setup, SkillRef};
 
@@ -175,15 +176,13 @@ impl Survey {
     }
 
     fn can_move(&self, skill: &Arc<CompiledSkill>) -> bool {
-        let commands = |call: &Call| {
-            self.wiring.serving(call).map(|index| &self.wiring.entries()[index]).is_some_and(|entry| {
-                let mut tools = entry.tools().into_iter().flatten();
-                (entry.motion().is_some() || entry.is_device())
-                    && !tools.any(|tool| tool.name == *call.tool && tool.read_only)
-            })
-        };
-        let reach = self.catalog.reach_of(skill);
-        (reach.is_open && self.wiring.can_command_devices()) || reach.calls.iter().any(commands)
+        commands_device(&self.wiring, &self.catalog.reach_of(skill), |index, tool| {
+            self.wiring.entries()[index]
+                .tools()
+                .into_iter()
+                .flatten()
+                .any(|it| it.name == tool && it.read_only)
+        })
     }
 }
 

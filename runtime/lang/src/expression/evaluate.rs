@@ -20,12 +20,12 @@ pub enum Unknown {
 impl Expression {
     /// Its value. `parameters` has one value for each of [`Self::parameters`].
     pub fn evaluate(&self, reading: &Value, parameters: &[Value]) -> Result<Value, Unknown> {
-        Scope { fields: &self.fields, reading, parameters }.value(&self.root).map(Cow::into_owned)
+        Scope { expression: self, reading, parameters }.value(&self.root).map(Cow::into_owned)
     }
 
     /// Whether it is true. An [`Unknown`] must never be taken for either answer.
     pub fn holds(&self, reading: &Value, parameters: &[Value]) -> Result<bool, Unknown> {
-        Scope { fields: &self.fields, reading, parameters }.boolean(&self.root)
+        Scope { expression: self, reading, parameters }.boolean(&self.root)
     }
 }
 
@@ -65,7 +65,7 @@ fn boolean(value: &Value) -> Option<bool> {
 }
 
 struct Scope<'a> {
-    fields: &'a [Field],
+    expression: &'a Expression,
     reading: &'a Value,
     parameters: &'a [Value],
 }
@@ -74,7 +74,7 @@ impl<'a> Scope<'a> {
     fn value(&self, node: &'a Node) -> Result<Cow<'a, Value>, Unknown> {
         Ok(Cow::Owned(match node {
             Node::Constant(value) => return Ok(Cow::Borrowed(value)),
-            Node::Field(index) => return self.fields[*index].read(self.reading),
+            Node::Field(index) => return self.expression.fields[*index].read(self.reading),
             Node::Parameter(index) => {
                 return self.parameters.get(*index).map(Cow::Borrowed).ok_or(Unknown::Missing);
             }
@@ -127,6 +127,13 @@ impl<'a> Scope<'a> {
         unknown.map_or(Ok(false), Err)
     }
 
+    /// Whether `node` is a parameter without quotes that holds a number or a boolean. It compares as that would.
+    fn is_typed_parameter(&self, node: &Node) -> bool {
+        let is_typed = |value| Kind::Number.admits(value) || Kind::Boolean.admits(value);
+        matches!(node, Node::Parameter(index)
+            if !self.expression.parameters[*index].is_quoted && self.parameters.get(*index).is_some_and(is_typed))
+    }
+
     fn compare(
         &self,
         [left, right]: &'a [Node; 2],
@@ -140,11 +147,13 @@ impl<'a> Scope<'a> {
         let is_equal = if kind == Kind::Boolean {
             both(self.boolean(left), self.boolean(right)).map(|(left, right)| left == right)?
         } else {
+            let is_typed = self.is_typed_parameter(left) || self.is_typed_parameter(right);
             let (left, right) = both(self.value(left), self.value(right))?;
             match left.is_same_number(&right) {
                 Some(is_equal) => is_equal,
                 None if kind == Kind::Number => return Err(Unknown::Garbled),
                 None if let Some((left, right)) = boolean(&left).zip(boolean(&right)) => left == right,
+                None if is_typed => return Err(Unknown::Garbled),
                 None => left.text() == right.text(),
             }
         };

@@ -61,6 +61,8 @@ pub struct Parameter {
     pub span: Span,
     /// What its place in the expression needs it to be.
     pub kind: Kind,
+    /// Whether it is in quotes, and so is text whatever it holds.
+    pub is_quoted: bool,
 }
 
 /// What a part of an expression is, as far as its text shows.

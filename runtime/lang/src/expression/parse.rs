@@ -249,7 +249,11 @@ impl<'a> Parser<'a> {
         let node = match filling(text) {
             Filling::Nothing => Node::Constant(text.into()),
             Filling::References(_) if self.dialect != Dialect::Plain => {
-                self.parameters.push(Parameter { span: content, kind: Kind::Any });
+                self.parameters.push(Parameter {
+                    span: content,
+                    kind: Kind::Any,
+                    is_quoted: content != span,
+                });
                 Node::Parameter(self.parameters.len() - 1)
             }
             _ => return Err(fault(Problem::Substitution(text.to_owned()), content)),

@@ -35,8 +35,15 @@ pub(super) fn is_json(text: &str) -> bool {
 pub(super) fn list_in(value: &Value, limits: ValueLimits) -> Result<Option<Value>, EvalError> {
     match value {
         Value::List(_) => Ok(Some(value.clone())),
-        Value::Text(text) if text.trim_start().starts_with('[') => Ok(Value::parse(text, limits)?.ok()),
-        _ => Ok(None),
+        _ => list_text(value).map_or(Ok(None), |text| Ok(Value::parse(text, limits)?.ok())),
+    }
+}
+
+/// The text of `value`, if [`list_in`] would parse it.
+pub(super) fn list_text(value: &Value) -> Option<&str> {
+    match value {
+        Value::Text(text) if text.trim_start().starts_with('[') => Some(text),
+        _ => None,
     }
 }
 

@@ -240,3 +240,21 @@ proptest! {
         invariants::expression(&text, READING);
     }
 }
+
+#[test]
+fn s15_a_garbled_reading_does_not_differ_from_a_variable_that_is_a_number_or_a_boolean() {
+    for (given, other) in
+        [("true", json!(false)), ("0", json!("0.5")), ("1", json!(false)), ("-2.5", json!(3))]
+    {
+        for text in ["x != ${V}", "${V} != (x)", "not x == ${V}"] {
+            assert_eq!(
+                verdict(text, json!({ "x": "ERR" }), &[given]),
+                Err(Unknown::Garbled),
+                "{text} {given}"
+            );
+            assert_eq!(verdict(text, json!({ "x": other }), &[given]), Ok(true), "{text} {given}");
+        }
+        assert_eq!(verdict("x != '${V}'", json!({ "x": "ERR" }), &[given]), Ok(true));
+    }
+    assert_eq!(verdict("x != ${V}", json!({ "x": "busy" }), &["idle"]), Ok(true));
+}

@@ -127,7 +127,7 @@ impl<'a> Evaluator<'a> {
         if value.as_list().is_none() {
             self.meter.spend(value.size())?;
         }
-        if let Value::Text(text) = value {
+        if let Some(text) = json::list_text(value) {
             self.meter.before_parsing(text)?;
         }
         json::list_in(value, self.variables.limits)
@@ -187,8 +187,8 @@ impl<'a> Evaluator<'a> {
                     value = Some(Cow::Owned(argument.unwrap_or_default().into()));
                 }
             } else if let Some(input) = &value {
-                if let (FilterKind::Length | FilterKind::Contains | FilterKind::Pluck, Value::Text(text)) =
-                    (kind, &**input)
+                if let (FilterKind::Length | FilterKind::Contains | FilterKind::Pluck, Some(text)) =
+                    (kind, json::list_text(input))
                 {
                     self.meter.before_parsing(text)?;
                 }
