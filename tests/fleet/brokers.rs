@@ -75,5 +75,7 @@ fn s14_a_new_desk_on_a_broker_that_lists_no_robots_does_not_vouch_for_the_fleet(
     let _robot = Client::answering(broker.port, "skillrt/groups/all/estop", answer);
     let estop = || operate_from(&desk, &format!("estop --url {}", broker.url()));
     estop().exited(69).says(&["base stopped", "does not list its robots"]);
+    estop().exited(69).says(&["base stopped", "no complete roster"]);
+    operate_from(&desk, &format!("list --timeout 1s --url {}", broker.url()));
     estop().exited(0);
 }
