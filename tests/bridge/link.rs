@@ -24,6 +24,9 @@ fn s6_a_cut_cable_stops_the_robot_and_ends_the_run_whichever_way_it_is_cut() {
 fn s6_a_pulled_plug_stops_the_robot_by_its_lease_and_leaves_an_uncertain_effect() {
     let base = Base::new();
     let home = base.home(&[], &[DRIVE, WAIT]);
+    // The host tries the port again. While this is open, no other test's terminal can be given the same path.
+    let flags = rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::NOCTTY | rustix::fs::OFlags::CLOEXEC;
+    let _reserved = rustix::fs::open(base.cable.path(), flags, rustix::fs::Mode::empty()).unwrap();
     let mut process = base.start(&home);
     let Base { robot, cable, since, .. } = base;
     drop(cable);

@@ -27,8 +27,15 @@ impl Process {
         self.child.id()
     }
 
+    /// For `STOP`, it waits until every thread is suspended. They run on until one of them has taken the signal.
     pub(crate) fn signal(&self, signal: Signal) {
-        rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
+        use rustix::process::{WaitId, WaitIdOptions, kill_process, waitid};
+        let pid = Pid::from_child(&self.child);
+        kill_process(pid, signal).unwrap();
+        if signal == Signal::STOP {
+            waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
+                .unwrap();
+        }
     }
 
     pub(crate) fn has_exited(&mut self) -> bool {

@@ -69,7 +69,10 @@ fn s4_an_estop_gets_through_when_every_slot_connection_and_byte_of_room_is_taken
     held.extend((0..4).map(|_| unfinished("/rpc", 2_097_151)));
     let long = Request::new("POST /rpc").body(" ".repeat(30_000));
     wait_until("the room to fill", || {
-        Reply::read(long.begin(daemon.port)).is_ok_and(|reply| reply.status == 429)
+        let is_full = Reply::read(long.begin(daemon.port)).is_ok_and(|reply| reply.status == 429);
+        // The probe takes room too, so a long body that was still being read may have been refused in its place.
+        held.extend((!is_full).then(|| unfinished("/rpc", 2_097_151)));
+        is_full
     });
 
     assert!(Request::tool("estop", json!({})).send(daemon.port).json()["result"].is_object());
