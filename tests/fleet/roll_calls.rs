@@ -241,3 +241,57 @@ fn s4_a_fleet_estop_stops_and_ends_though_nobody_reads_its_output() {
     assert_eq!(Unread::spawn(&desk, &["fleet", "estop"], &pipe).exit_code(), Some(0));
     assert_estopped(&robot);
 }
+
+/// A desk that has listed r1 and `away`, and a broker that has forgotten `away` since.
+fn desk_that_misses_a_robot(broker: &mut Broker) -> (Home, Robot) {
+    let [here, mut away] = ["r1", "away"].map(|id| Robot::online(id, broker, json!({})));
+    let desk = desk(broker);
+    operate_from(&desk, "list").exited(0);
+    away.terminate();
+    broker.restart();
+    broker.watch(&here.topic("status")).wait_for(|status| status.json()["state"] == "online");
+    (desk, here)
+}
+
+#[test]
+fn s14_a_stop_misses_a_robot_under_another_address_of_the_broker_or_in_a_mistyped_home() {
+    let mut broker = Broker::start();
+    let (desk, _robot) = desk_that_misses_a_robot(&mut broker);
+    let relay = crate::support::Relay::to(broker.port);
+    let stop = |url: &str| format!("stop --timeout 1s --url {url}");
+    let cases = [
+        (format!("mqtt://localhost:{}", broker.port), "did not answer: away"),
+        (format!("mqtt://127.0.0.1:{}", relay.port), "nothing was heard of away"),
+    ];
+    at_once(cases, |(url, phrase)| {
+        for _ in 0..2 {
+            operate_from(&desk, &stop(&url)).exited(69).says(&[phrase, "base stopped"]);
+        }
+    });
+    let typo = format!("{}-typo", desk.path().display());
+    let desk = desk.env("SKILLSCRIPT_HOME", &typo);
+    for _ in 0..2 {
+        operate_from(&desk, &stop(&broker.url())).exited(69).says(&["nothing was heard of away"]);
+    }
+}
+
+#[test]
+fn another_fleets_roster_does_not_fail_a_first_stop() {
+    let [bench, plant] = [(); 2].map(|()| Broker::start());
+    let _robots = [("rig", &bench), ("r1", &plant)].map(|(id, broker)| Robot::online(id, broker, json!({})));
+    let desk = desk(&bench);
+    operate_from(&desk, "list").exited(0);
+    operate_from(&desk, &format!("stop --url {}", plant.url())).exited(0);
+}
+
+#[test]
+fn s14_after_damage_to_the_roster_a_stop_fails_until_the_fleet_has_been_listed() {
+    let broker = Broker::start();
+    let (_robot, desk) = (Robot::online("r1", &broker, json!({})), desk(&broker));
+    desk.write("state/fleet/roster.json", "");
+    operate_from(&desk, "stop").exited(69).says(&["damaged"]);
+    operate_from(&desk, "event go --group all").exited(0);
+    operate_from(&desk, "stop").exited(69).says(&["begun anew", "fleet list"]);
+    operate_from(&desk, "list").exited(0);
+    operate_from(&desk, "stop").exited(0);
+}

@@ -42,7 +42,7 @@ use self::inbox::Inbox;
 use self::messages::{Answer, Skills};
 use self::outgoing::Outgoing;
 use self::reports::Outbox;
-pub use self::roster::{Known, Members, Roster, RosterError};
+pub use self::roster::{Known, Members, OtherList, Roster, RosterError};
 pub use self::settings::FleetSettings;
 pub use self::topics::{Name, Order, Target};
 use crate::Host;

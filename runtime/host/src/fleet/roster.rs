@@ -13,6 +13,9 @@ use super::{FleetSettings, Name};
 use crate::home::Home;
 
 const VERSION: u32 = 1;
+const FILE: &str = "fleet/roster.json";
+/// Among the user's own files: the path of each home's roster, one a line.
+const INDEX: &str = "fleet/rosters";
 
 /// Each robot with its groups, where they are known.
 pub type Members = BTreeMap<Name, Option<BTreeSet<Name>>>;
@@ -24,6 +27,20 @@ pub struct Known {
     pub members: Members,
     /// Whether the whole fleet has been listed. Until then, they are only those that happened to answer.
     pub is_complete: bool,
+    /// While it is not complete: whether the file has been begun anew after damage.
+    pub was_lost: bool,
+    /// While it is not complete: the user's other lists that may be of the same fleet.
+    pub others: Vec<OtherList>,
+}
+
+/// A list with the same topic prefix, under another address or in another home.
+pub struct OtherList {
+    /// Its address and its file, in words.
+    pub place: String,
+    /// Whether the address is the same. If not, only a robot that both have suggests that the broker is.
+    pub has_same_address: bool,
+    /// Its robots.
+    pub members: Members,
 }
 
 impl Known {
@@ -38,6 +55,8 @@ impl Known {
 #[derive(Clone)]
 pub struct Roster {
     file: PathBuf,
+    /// The folder of the user's own files.
+    own: PathBuf,
     /// The broker's address and the topic prefix.
     fleet: String,
 }
@@ -63,15 +82,37 @@ struct Contents<F = BTreeMap<String, Members>> {
     /// The fleets whose lists are complete.
     #[serde(default)]
     complete: BTreeSet<String>,
+    /// Whether this file took the place of a damaged one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    was_lost: bool,
 }
 
 impl Contents {
+    /// Joins the lists whose addresses are spellings of this machine's.
+    fn canonical(self) -> Self {
+        let mut fleets = BTreeMap::<_, Members>::new();
+        for (fleet, members) in self.fleets {
+            fleets.entry(canonical(&fleet)).or_default().extend(members);
+        }
+        Self { fleets, complete: self.complete.iter().map(|fleet| canonical(fleet)).collect(), ..self }
+    }
+
     fn take(&mut self, fleet: &str) -> Known {
         Known {
             members: self.fleets.remove(fleet).unwrap_or_default(),
             is_complete: self.complete.remove(fleet),
+            ..Known::default()
         }
     }
+}
+
+fn canonical(fleet: &str) -> String {
+    let rest = ["localhost:", "[::1]:", "::1:"].iter().find_map(|host| fleet.strip_prefix(host));
+    rest.map_or_else(|| fleet.to_owned(), |rest| format!("127.0.0.1:{rest}"))
+}
+
+fn prefix_of(fleet: &str) -> Option<&str> {
+    fleet.split_once('/').map(|(_, prefix)| prefix)
 }
 
 impl Roster {
@@ -82,18 +123,51 @@ impl Roster {
             std::fs::read_dir(home.state_dir()).is_err_and(|error| error.kind() != io::ErrorKind::NotFound)
         };
         let home = Home::locate().ok().filter(|home| home.root().is_dir() && !is_closed(home));
-        let own = || std::env::home_dir().unwrap_or_default().join(".local/state/skillrt");
-        Self::in_folder(&home.map_or_else(own, |home| home.state_dir()), fleet)
+        let own = std::env::home_dir().unwrap_or_default().join(".local/state/skillrt");
+        Self::in_folder(&home.map_or_else(|| own.clone(), |home| home.state_dir()), own, fleet)
     }
 
-    fn in_folder(folder: &Path, fleet: &FleetSettings) -> Self {
-        let fleet = format!("{}/{}", fleet.url.address(), fleet.topic_prefix);
-        Self { file: folder.join("fleet/roster.json"), fleet }
+    fn in_folder(folder: &Path, own: PathBuf, fleet: &FleetSettings) -> Self {
+        let fleet = canonical(&format!("{}/{}", fleet.url.address(), fleet.topic_prefix));
+        Self { file: folder.join(FILE), own, fleet }
     }
 
     /// What is known of this fleet.
     pub fn load(&self) -> Result<Known, RosterError> {
-        Ok(self.read()?.take(&self.fleet))
+        let mut all = read(&self.file)?;
+        let known = all.take(&self.fleet);
+        if known.is_complete {
+            return Ok(known);
+        }
+        let was_lost = all.was_lost;
+        let files = self.indexed().into_iter().chain([self.own.join(FILE)]).filter(|file| *file != self.file);
+        let elsewhere = files.filter_map(|file| read(&file).ok().map(|all| (file, all)));
+        let mut others = Vec::new();
+        for (file, all) in elsewhere.chain([(self.file.clone(), all)]) {
+            let lists =
+                all.fleets.into_iter().filter(|(fleet, _)| prefix_of(fleet) == prefix_of(&self.fleet));
+            others.extend(lists.map(|(fleet, members)| OtherList {
+                place: format!("{fleet} in {}", file.display()),
+                has_same_address: fleet == self.fleet,
+                members,
+            }));
+        }
+        Ok(Known { was_lost, others, ..known })
+    }
+
+    /// The rosters of the homes that this user has used.
+    fn indexed(&self) -> BTreeSet<PathBuf> {
+        let index = skillrt_files::read(&self.own.join(INDEX)).unwrap_or_default();
+        String::from_utf8_lossy(&index).lines().map(PathBuf::from).filter(|file| file.is_file()).collect()
+    }
+
+    /// Lets a command that is given the wrong home find this file. A user may have no files of their own.
+    fn add_to_index(&self) {
+        let mut files = self.indexed();
+        if self.own.is_absolute() && self.file != self.own.join(FILE) && files.insert(self.file.clone()) {
+            let index: String = files.iter().map(|file| format!("{}\n", file.display())).collect();
+            let _ = replace(&self.own.join(INDEX), index.as_bytes());
+        }
     }
 
     /// Applies `change` to what the file holds by now, since another command may have written it.
@@ -103,10 +177,10 @@ impl Roster {
         folder.parent().into_iter().chain([folder]).try_for_each(create_group_folder).map_err(unusable)?;
         let lock = File::open(folder).map_err(unusable)?;
         lock.lock().map_err(unusable)?;
-        let mut all = match self.read() {
-            Err(RosterError::Damaged(..)) => {
-                set_aside(&self.file).map(|_| Contents::default()).map_err(unusable)?
-            }
+        let mut all = match read(&self.file) {
+            Err(RosterError::Damaged(..)) => set_aside(&self.file)
+                .map(|_| Contents { was_lost: true, ..Contents::default() })
+                .map_err(unusable)?,
             read => read?,
         };
         let mut known = all.take(&self.fleet);
@@ -114,25 +188,24 @@ impl Roster {
         all.fleets.insert(self.fleet.clone(), known.members);
         all.complete.extend(known.is_complete.then(|| self.fleet.clone()));
         replace(&self.file, super::messages::encode(&Contents { version: VERSION, ..all }).as_bytes())
-            .map_err(unusable)
+            .map_err(unusable)?;
+        self.add_to_index();
+        Ok(())
     }
+}
 
-    fn read(&self) -> Result<Contents, RosterError> {
-        let bytes = match skillrt_files::read(&self.file) {
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-                return Ok(Contents::default());
-            }
-            read => read.map_err(|error| RosterError::Unusable(self.file.clone(), error))?,
-        };
-        let damaged = |error| RosterError::Damaged(self.file.clone(), error);
-        let json = super::inbox::without_mark(&bytes);
-        match serde_json::from_slice::<Contents<Option<serde::de::IgnoredAny>>>(json)
-            .map_err(damaged)?
-            .version
-        {
-            ..=VERSION => serde_json::from_slice(json).map_err(damaged),
-            version => Err(RosterError::Newer(self.file.clone(), version)),
+fn read(file: &Path) -> Result<Contents, RosterError> {
+    let bytes = match skillrt_files::read(file) {
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            return Ok(Contents::default());
         }
+        read => read.map_err(|error| RosterError::Unusable(file.to_owned(), error))?,
+    };
+    let damaged = |error| RosterError::Damaged(file.to_owned(), error);
+    let json = super::inbox::without_mark(&bytes);
+    match serde_json::from_slice::<Contents<Option<serde::de::IgnoredAny>>>(json).map_err(damaged)?.version {
+        ..=VERSION => serde_json::from_slice(json).map(Contents::canonical).map_err(damaged),
+        version => Err(RosterError::Newer(file.to_owned(), version)),
     }
 }
 
@@ -141,7 +214,7 @@ mod tests {
     use super::*;
 
     fn roster(folder: &Path, url: &str) -> Roster {
-        Roster::in_folder(folder, &FleetSettings::at(&url.to_owned().try_into().unwrap()))
+        Roster::in_folder(folder, folder.to_owned(), &FleetSettings::at(&url.to_owned().try_into().unwrap()))
     }
 
     #[test]

@@ -110,7 +110,14 @@ async fn listen(
             && !roll.awaits(is_late)
         {
             roll.doubts.extend(is_blind.then(|| BLIND.to_owned()));
-            let has_seen_all = (is_told && roll.is_for_a_group()) || roll.is_list_of_all();
+            let gap = roll.roster_gap();
+            if let Some(gap) = &gap
+                && must_know_all
+            {
+                roll.doubts
+                    .insert(format!("{gap}; run `skillrt fleet list` here while all robots are online"));
+            }
+            let has_seen_all = (is_told && roll.is_for_a_group() && gap.is_none()) || roll.is_list_of_all();
             roll.has_listed_all =
                 has_seen_all && is_known && roll.doubts.is_empty() && roll.robots().next().is_some();
             return Ok(());

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use skillrt_host::contracts::trace::Outcome;
 use skillrt_host::fleet::messages::{Answer, Halt, Presence, Progress, Refusal, Report, RobotStatus};
-use skillrt_host::fleet::{Known, Members, Name, News, Order, Target};
+use skillrt_host::fleet::{Known, Members, Name, News, Order, OtherList, Target};
 
 /// One order.
 pub(super) struct Call {
@@ -130,6 +130,8 @@ pub(super) struct Roll {
     pub has_complete_roster: bool,
     /// Whether this roll has listed the whole fleet.
     pub has_listed_all: bool,
+    was_roster_lost: bool,
+    other_lists: Vec<OtherList>,
 }
 
 impl Roll {
@@ -146,6 +148,8 @@ impl Roll {
             learnt: Members::new(),
             has_complete_roster: false,
             has_listed_all: false,
+            was_roster_lost: false,
+            other_lists: Vec::new(),
         }
     }
 
@@ -187,6 +191,7 @@ impl Roll {
     /// Takes in the roster, which may come after newer word of a robot.
     pub(super) fn remember(&mut self, roster: Known) {
         self.has_complete_roster = roster.is_complete;
+        (self.was_roster_lost, self.other_lists) = (roster.was_lost, roster.others);
         for (name, groups) in roster.members {
             if self.learnt.get(&name).is_some_and(|learnt| learnt.is_none() || *learnt == groups) {
                 self.learnt.remove(&name);
@@ -194,6 +199,25 @@ impl Roll {
             let robot = self.robots.entry(name).or_default();
             (robot.is_on_roster, robot.groups) = (true, robot.groups.take().or(groups));
         }
+    }
+
+    /// Why this desk may once have known a robot that is not in this roll. Only a list of all robots settles that.
+    pub(super) fn roster_gap(&self) -> Option<String> {
+        let is_here = |name: &Name| self.robots.contains_key(name);
+        let missing_from = |list: &OtherList| {
+            let missing: Vec<_> =
+                list.members.keys().filter(|name| !is_here(name)).map(Name::to_string).collect();
+            let is_same_fleet = list.has_same_address || list.members.keys().any(is_here);
+            (is_same_fleet && !missing.is_empty()).then(|| {
+                format!("nothing was heard of {}, which the roster of {} has", missing.join(", "), list.place)
+            })
+        };
+        let lost =
+            "the roster was damaged and has been begun anew, so a robot that is away may be missing here";
+        self.other_lists
+            .iter()
+            .find_map(missing_from)
+            .or_else(|| self.was_roster_lost.then(|| lost.to_owned()))
     }
 
     /// After a new connection, what was heard on the last no longer shows that a robot is there.
@@ -205,6 +229,7 @@ impl Roll {
         Known {
             members: std::mem::take(&mut self.learnt),
             is_complete: self.has_listed_all && !self.has_complete_roster,
+            ..Known::default()
         }
     }
 
