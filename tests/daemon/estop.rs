@@ -110,3 +110,33 @@ fn s8_a_release_that_was_held_up_undoes_no_later_estop_or_pause() {
         assert_eq!(status(&home)[state], true);
     }
 }
+
+#[test]
+fn s14_an_actuator_that_was_wired_after_the_start_is_stopped_and_the_changed_file_is_named() {
+    let (device, added) = (Device::motor(), Device::motor());
+    let home = Home::wired(&json!({ "motor": device.entry() }));
+    let _daemon = serve(&home);
+    let wire = |connectors: Value| home.write("connectors.json", connectors.to_string());
+
+    let service = json!({ "class": "RestConnector", "config": {
+        "baseUrl": "http://127.0.0.1:1", "endpoints": { "get": { "method": "GET", "path": "/" } },
+    } });
+    wire(json!({ "_note": "no actuator has changed", "motor": device.entry(), "far": service }));
+    home.run(&["stop"]).exited(0);
+    assert_eq!(status(&home)["faults"], json!([]));
+
+    wire(json!({ "motor": device.entry(), "lift": added.entry() }));
+    for order in ["stop", "estop"] {
+        let before = [&device, &added].map(|device| device.lines().len());
+        home.run(&[order]).exited(1).says(&["connectors.json has changed", "for lift"]);
+        assert!(device.lines().len() > before[0] && added.lines().len() > before[1], "{order}");
+    }
+    assert!(added.lines().iter().all(|line| line == "STOP"));
+    assert_eq!(status(&home)["estop"], true);
+    home.run(&["status"]).says(&["connectors.json has changed"]);
+
+    wire(json!({ "motor": added.entry() }));
+    home.run(&["estop"]).exited(1).says(&["for motor"]);
+    wire(json!({ "motor": device.entry() }));
+    home.run(&["estop"]).exited(0);
+}

@@ -75,7 +75,7 @@ impl Attempt {
     fn carry_out(&mut self) -> Result<(), Failure> {
         loop {
             let is_vacant = match self.ask_owner() {
-                Ok(Some(status)) => return self.follow_owner(status),
+                Ok(Some(status)) => return self.follow_owner(status).and_then(|()| self.stop_added()),
                 Ok(None) => true,
                 Err(error) => {
                     self.errors.push(error.to_string());
@@ -136,6 +136,30 @@ impl Attempt {
             thread::sleep(POLL_INTERVAL);
             let Some(now) = control::order(&self.home, &Request::Status)? else { break };
             *status = serde_json::from_value(now).map_err(ControlError::from)?;
+        }
+        Ok(())
+    }
+
+    /// The owner stops the actuators that it started with. Those that connectors.json has gained are stopped from here.
+    fn stop_added(&mut self) -> Result<(), Failure> {
+        // The answer to the order waits for no disk, so it does not tell. An owner may have ended since.
+        let answer = control::order(&self.home, &Request::Status).ok().flatten();
+        let Some(now) = answer.and_then(|now| serde_json::from_value::<Status>(now).ok()) else {
+            return Ok(());
+        };
+        let Some(fault) = now.outdated_fault() else { return Ok(()) };
+        self.errors.push(fault.clone());
+        let (setup, mistakes) = Setup::load_to_stop(&self.home)?;
+        self.errors.extend(mistakes.iter().map(ToString::to_string));
+        let added = setup.unknown_to(&now)?;
+        if added.wiring.has_actuators() {
+            let of_owner = self.status.take();
+            let stopped = self.stop_alone(added, Mode::Stop { ownership: None, recovers: false });
+            let of_added = std::mem::replace(&mut self.status, of_owner);
+            if let (Some(status), Some(added)) = (&mut self.status, of_added) {
+                status.connectors.extend(added.connectors);
+            }
+            stopped?;
         }
         Ok(())
     }

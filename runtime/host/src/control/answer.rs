@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::protocol::{Frame, Request};
+use super::stopping::checked_status;
 use crate::operator::Holds;
 use crate::settings::TraceMode;
 use crate::{Event, Executed, Host, Rejection, Role, Ticket};
@@ -27,7 +28,7 @@ pub(crate) async fn answer(host: &Host, request: Request, asker: Asker) -> Frame
         done.map_or_else(|error| Frame::Refused(error.to_string()), Frame::Done)
     };
     match request {
-        Request::Status => done_with(host.status()),
+        Request::Status => done_with(checked_status(host).await),
         Request::Estop => outcome(host.estop().await.map(|()| json!(host.status()))),
         Request::Stop => {
             host.stop().await;

@@ -1,6 +1,7 @@
 //! What `estop` and `stop` need of a home that no process owns, and the verdict on their stops (S14).
 
 use std::path::Path;
+use std::time::Duration;
 
 use serde_json::Map;
 use skillrt_connectors::Entry;
@@ -10,7 +11,37 @@ use crate::runtime::SALVAGED;
 use crate::settings::{ConfigError, Flags, JsonFile, Settings};
 use crate::status::{ActuatorState, ConnectorStatus, LinkState};
 use crate::wiring::Wiring;
-use crate::{Setup, Status, control};
+use crate::{Host, Setup, Status, control};
+
+const OUTDATED: &str = "the runtime's actuators are out of date";
+/// A disk that hangs must not keep the status from its caller.
+const READ_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// The status, with a fault if connectors.json now has an actuator that the runtime does not stop as it says.
+pub(super) async fn checked_status(host: &Host) -> Status {
+    let fault = tokio::time::timeout(READ_TIMEOUT, host.blocking(outdated_actuators)).await;
+    let mut status = host.status();
+    status.faults.extend(fault.ok().flatten());
+    status
+}
+
+fn outdated_actuators(host: &Host) -> Option<String> {
+    let loaded = host.wiring().file();
+    let (file, _) = JsonFile::salvage_entries(loaded.path());
+    let is_actuator = |name: &&str| {
+        let expanded = file.expanded(&[name], &host.settings().environment).ok();
+        match expanded.and_then(|entry| Entry::parse(name, &entry).ok()) {
+            Some(entry) => entry.motion().is_some(),
+            None => file.get(&[name]).is_some_and(Entry::may_be_actuator),
+        }
+    };
+    let has_changed = |name: &&str| file.get(&[name]) != loaded.get(&[name]);
+    let names: Vec<_> = file.keys_of(&[]).filter(has_changed).filter(is_actuator).collect();
+    (!names.is_empty()).then(|| {
+        let (path, names) = (file.path().display(), names.join(", "));
+        format!("{OUTDATED}: {path} has changed since it started, for {names}; restart it")
+    })
+}
 
 /// The actuators that may still be moving, each with the reason.
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +78,19 @@ impl Setup {
         Ok((Self { is_salvaged: true, ..Self::with(settings, wiring) }, errors))
     }
 
+    /// Only the actuators that the runtime with `status` does not have, in order to stop them beside it.
+    pub fn unknown_to(&self, status: &Status) -> Result<Self, ConfigError> {
+        let is_known = |name: &str| status.actuators().any(|(connector, _)| connector.name == name);
+        let file = self.wiring.file();
+        let names = self.wiring.entries().iter().filter(|entry| entry.motion().is_some()).map(Entry::name);
+        let unknown = names
+            .filter(|name| !is_known(name))
+            .filter_map(|name| Some((name.to_owned(), file.get(&[name])?.clone())));
+        let settings = Settings::salvage(self.settings.home.clone())?;
+        let wiring = Wiring::read(JsonFile::of(file.path(), unknown.collect()), &settings)?;
+        Ok(Self { is_salvaged: true, ..Self::with(settings, wiring) })
+    }
+
     /// Whether it has actuators, and each one's serial port is there and not in use. This opens nothing.
     pub fn has_free_actuators(&self) -> bool {
         let mut actuators = self.wiring.entries().iter().filter(|entry| entry.motion().is_some());
@@ -72,6 +116,11 @@ impl Status {
     /// The fault of a runtime that could read only part of its files, so that it may not list every actuator.
     pub fn salvage_fault(&self) -> Option<&String> {
         self.faults.iter().find(|fault| fault.starts_with(SALVAGED))
+    }
+
+    /// The fault of a runtime whose connectors.json has gained an actuator, or changed one, since it started.
+    pub fn outdated_fault(&self) -> Option<&String> {
+        self.faults.iter().find(|fault| fault.starts_with(OUTDATED))
     }
 
     /// After a cancel or a shutdown, which stop only what was moving: whether no stop has failed.
