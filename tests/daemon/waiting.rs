@@ -144,3 +144,60 @@ fn whatever_a_command_or_the_daemon_makes_takes_the_homes_owner_and_access() {
     );
     check(home.path(), (owner.uid(), owner.gid()));
 }
+
+#[test]
+fn s9_no_run_is_hidden_or_lost_when_the_files_beside_the_database_are_deleted() {
+    for deleted in [&["wal", "shm"][..], &["wal"], &["shm"]] {
+        let device = Device::motor();
+        let home = home_with(&device);
+        home.skill_of("nudge", &[MOVES, "# Triggers: event: nudge"], &["$ motor.drive speed=0.1"]);
+        let daemon = serve(&home);
+        let nudge = |count| {
+            ask(&home, &["event", "nudge", "--wait"]);
+            wait_until("the run to be listed", || fires(&home).len() == count);
+        };
+        let delete = || {
+            let file = |end| home.path().join(format!("traces/traces.db-{end}"));
+            deleted.iter().for_each(|end| fs::remove_file(file(end)).unwrap());
+        };
+        nudge(1);
+        delete();
+        assert_eq!(fires(&home).len(), 1, "{deleted:?}");
+        delete();
+        nudge(2);
+        wait_for_fault(&home, "was deleted while it was open");
+        end(daemon, Signal::KILL);
+        assert_eq!(fires(&home).len(), 2, "{deleted:?}");
+    }
+}
+
+#[test]
+fn s14_a_stop_that_worked_under_a_locked_database_reports_no_error_and_its_record_is_kept() {
+    let device = Device::motor();
+    let home = home_with(&device);
+    let daemon = serve(&home);
+    fires(&home);
+    ask(&home, &["event", "drive"]);
+    device.wait_for(&["DRIVE 0.5"]);
+    end(daemon, Signal::KILL);
+    let lock = lock_traces(&home);
+    for order in ["stop", "estop"] {
+        let said = home.run(&[order]).exited(0).says(&["not stored yet: 1; the journal keeps"]).stderr;
+        assert!(!said.contains("error") && !said.contains("lost"), "{said}");
+    }
+    drop(lock);
+    home.run(&["stop"]).exited(0);
+    assert_eq!(ask(&home, &["reconcile"])[0]["skill_name"], "drive");
+}
+
+#[test]
+fn s14_a_home_that_does_not_exist_gets_no_all_clear_and_an_empty_one_does() {
+    let home = Home::new();
+    fs::remove_dir_all(home.path()).unwrap();
+    let queries = [&["reconcile"][..], &["fires", "--all", "--failed", "--human"], &["health", "--human"]];
+    for query in queries {
+        assert_eq!(home.run(query).exited(1).says(&["there is no home at"]).stdout, "");
+    }
+    fs::create_dir(home.path()).unwrap();
+    queries.into_iter().for_each(|query| drop(home.run(query).exited(0)));
+}

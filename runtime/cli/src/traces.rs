@@ -9,7 +9,7 @@ use skillrt_host::store::TraceStore;
 use skillrt_host::{Gaps, Setup};
 
 use crate::exit::{Exit, Failure};
-use crate::output;
+use crate::{homes, output};
 
 /// What a query found, and what it could not see.
 pub(crate) struct Reading<T> {
@@ -24,6 +24,15 @@ pub(crate) fn read_traces<T>(
     setup: &Setup,
     query: impl AsyncFnOnce(&TraceStore) -> Result<T, StoreError>,
 ) -> Result<Reading<T>, Failure> {
+    let home = &setup.settings.home;
+    if !home.root().is_dir() && !setup.traces.path().exists() {
+        // Reading would make an empty database, whose silence looks like good news (S14).
+        homes::check_exists(home)?;
+    }
+    if !setup.traces.has_wal_files() {
+        // If they were deleted under the owner, only it can still read what they held.
+        have_the_owner_look(setup);
+    }
     let (gaps, found) = tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
         let read = (setup.gaps().await, query(&setup.traces).await);
         setup.traces.close().await;
@@ -32,11 +41,18 @@ pub(crate) fn read_traces<T>(
     // The query's own failure, and any damage that it has met, are in the log already.
     gaps.warnings.iter().for_each(output::warning);
     let is_damaged = setup.traces.status().is_damaged;
-    if is_damaged && let Ok(Some(owner)) = Client::connect(&setup.settings.home) {
-        // If it does not hear this, it repairs the file with its next record.
-        let _ = owner.ask(&Request::OpenTraces, drop);
+    if is_damaged {
+        have_the_owner_look(setup);
     }
     Ok(Reading { found: found?, gaps, exit: Exit::success_if(!is_damaged) })
+}
+
+/// Has the home's runtime, if it has one, repair what is wrong with the database's files.
+fn have_the_owner_look(setup: &Setup) {
+    if let Ok(Some(owner)) = Client::connect(&setup.settings.home) {
+        // If it does not hear this, it does so with its next record.
+        let _ = owner.ask(&Request::OpenTraces, drop);
+    }
 }
 
 /// [`read_traces`], for a command whose outcome does not rest on the database being whole.

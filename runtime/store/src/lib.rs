@@ -9,6 +9,7 @@ mod skills;
 mod sqlite;
 pub mod traces;
 pub mod triggers;
+mod wal;
 
 pub use connectors::{DataConnector, SkillConnector, SkillWriter};
 pub use data::SqliteDataStore;

@@ -15,6 +15,7 @@ use skillrt_contracts::store::StoreError;
 
 use crate::file::{fault, free_damaged_name};
 use crate::lock;
+use crate::wal::WalFiles;
 
 /// `FULL`, because the commits that a power cut would otherwise take are those that describe the incident.
 const SETTINGS: &str = "
@@ -103,7 +104,7 @@ pub fn set_aside_if_unreadable(path: &Path) -> Result<(), StoreError> {
 pub(crate) struct LazyDatabase {
     path: PathBuf,
     schema: &'static str,
-    connection: Mutex<Option<Connection>>,
+    connection: Mutex<Option<(Connection, WalFiles)>>,
 }
 
 impl LazyDatabase {
@@ -117,9 +118,15 @@ impl LazyDatabase {
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
     ) -> Result<T, StoreError> {
         let mut slot = lock(&self.connection);
-        let connection = match &mut *slot {
-            Some(connection) => connection,
-            None => slot.insert(self.open()?),
+        if let Some((connection, wal)) = slot.as_ref().filter(|(_, wal)| wal.are_lost()) {
+            if wal.is_database_in_place() {
+                wal.rescue(connection).map_err(|error| self.explain(&error))?;
+            }
+            *slot = None;
+        }
+        let (connection, _) = match &mut *slot {
+            Some(open) => open,
+            None => slot.insert((self.open()?, WalFiles::of(&self.path))),
         };
         work(connection).map_err(|error| self.explain(&error))
     }

@@ -37,6 +37,10 @@ impl Pending {
         }
     }
 
+    pub(super) fn is_awaited(&self) -> bool {
+        self.done.is_some()
+    }
+
     fn bytes(&self) -> usize {
         size_of::<Self>() + self.change.bytes()
     }

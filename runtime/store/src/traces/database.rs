@@ -1,18 +1,19 @@
 //! The writer's hold on the file: how it is opened, how a batch is committed, and what follows a failure.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, ErrorCode};
 use skillrt_contracts::store::StoreError;
 
+use super::backlog::Rank;
 use super::change::{Change, Inserter};
 use super::prune::{self, Pruner};
 use super::{Retention, damage, handover, import};
 use crate::file::fault;
 use crate::sqlite::{connect, create, is_damage};
+use crate::wal::WalFiles;
 
 /// Step N takes the file from version N, as `user_version` gives it, to the next. Only ever append to this.
 pub(super) const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql")];
@@ -44,8 +45,7 @@ impl From<rusqlite::Error> for Failure {
 
 pub(super) struct Database {
     path: PathBuf,
-    /// With the file's inode, which shows when somebody has moved or deleted it.
-    open: Option<(Connection, u64)>,
+    open: Option<(Connection, WalFiles)>,
     is_owner: bool,
     /// The file is damaged, and has not been replaced yet.
     is_damaged: bool,
@@ -78,6 +78,10 @@ impl Database {
         self.is_owner = true;
     }
 
+    pub(super) fn is_owner(&self) -> bool {
+        self.is_owner
+    }
+
     pub(super) fn fault(&self) -> Option<String> {
         let damage = self.is_damaged.then(|| self.explain(Failure::Damaged).to_string());
         damage.or_else(|| self.commit_fault.clone()).or_else(|| self.open_fault.clone())
@@ -101,6 +105,8 @@ impl Database {
     }
 
     pub(super) fn close(&mut self) {
+        // If this fails, closing makes a last attempt.
+        let _ = self.let_go_of_lost_files();
         (self.open, self.readable_part) = (None, None);
     }
 
@@ -117,6 +123,13 @@ impl Database {
             transaction.commit().map(|()| fits)
         });
         let is_stored = outcome.is_ok();
+        if let Some((db, _)) = &self.open
+            && is_stored
+            && changes.iter().any(|change| change.rank() >= Rank::Failure)
+        {
+            // The record of an incident then outlives even the log's deletion and a kill.
+            drop(db.execute_batch("PRAGMA wal_checkpoint(PASSIVE)"));
+        }
         self.commit_fault = match outcome {
             Ok(true) => None,
             Ok(false) => Some(fault(&self.path, prune::OVER_THE_CAP).to_string()),
@@ -205,14 +218,27 @@ impl Database {
         Ok(())
     }
 
-    fn take_connection(&mut self) -> Result<(Connection, u64), Failure> {
-        let file = fs::metadata(&self.path).ok();
-        if let Some(open) =
-            self.open.take().filter(|open| Some(open.1) == file.as_ref().map(MetadataExt::ino))
-        {
+    /// Closes the connection if somebody has moved or deleted one of its files. On an error it stays open.
+    fn let_go_of_lost_files(&mut self) -> Result<(), Failure> {
+        match &self.open {
+            Some((_, wal)) if !wal.is_database_in_place() => {}
+            Some((db, wal)) if wal.are_lost() => {
+                wal.rescue(db)?;
+                let what = "its -wal or -shm file was deleted while it was open; the runs were recovered";
+                self.notices.push(fault(&self.path, what).to_string());
+            }
+            _ => return Ok(()),
+        }
+        self.open = None;
+        Ok(())
+    }
+
+    fn take_connection(&mut self) -> Result<(Connection, WalFiles), Failure> {
+        self.let_go_of_lost_files()?;
+        if let Some(open) = self.open.take() {
             return Ok(open);
         }
-        if file.is_some_and(|file| file.len() == 0) && self.fault().is_none() {
+        if fs::metadata(&self.path).is_ok_and(|file| file.len() == 0) && self.fault().is_none() {
             self.notices.push(fault(&self.path, "it was found empty, so it is begun anew").to_string());
         }
         self.pruner.reset();
@@ -221,7 +247,7 @@ impl Database {
         self.open_fault = None;
         // If this fails the files stay, and are counted as waiting.
         let _ = handover::collect(&mut connection, &self.path);
-        Ok((connection, fs::metadata(&self.path).map_err(|error| fault(&self.path, error))?.ino()))
+        Ok((connection, WalFiles::of(&self.path)))
     }
 
     fn connect(&mut self) -> Result<Connection, Failure> {

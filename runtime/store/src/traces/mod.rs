@@ -23,7 +23,6 @@ mod shapes;
 mod tests;
 mod writer;
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -42,6 +41,7 @@ pub use queries::{BlockedShell, FiresFilter, Report, Selection};
 pub use shapes::{ObservedShape, Shape};
 
 use crate::file::fault;
+use crate::wal::{WalFiles, inode};
 use crate::{off_thread, unix_ms};
 use change::Change;
 use database::Database;
@@ -196,6 +196,11 @@ impl TraceStore {
         &self.0.path
     }
 
+    /// Whether the files are there that a process has beside the database while it has it open.
+    pub fn has_wal_files(&self) -> bool {
+        WalFiles::of(self.path()).exist()
+    }
+
     /// What the files show to be wrong, without opening the database: damage, and runs that a command has left.
     pub fn faults_on_disk(&self) -> Vec<String> {
         let (path, left) = (self.path(), handover::files(self.path()).len());
@@ -219,7 +224,6 @@ impl TraceStore {
     pub async fn verify(&self) -> Result<(), StoreError> {
         self.open().await?;
         let path = self.0.path.clone();
-        let inode = |path: &Path| path.metadata().ok().map(|file| file.ino());
         let damaged = off_thread(move || Ok(inode(&path).filter(|_| damage::is_found(&path)))).await?;
         let path = self.0.path.clone();
         // A query may have had it replaced since.

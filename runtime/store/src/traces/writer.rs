@@ -2,6 +2,7 @@
 
 use super::Fate;
 use super::backlog::Pending;
+use super::change::Change;
 use super::database::Database;
 use super::queue::Queue;
 
@@ -29,13 +30,28 @@ fn commit(queue: &Queue, database: &mut Database, mut batch: Vec<Pending>, is_la
     batch.iter_mut().for_each(|pending| pending.tell(Fate::Delayed));
     if is_last {
         batch.retain(|pending| !database.hand_over(&pending.change));
-        if let missing @ 1.. = batch.len() {
-            tracing::error!(
-                "{missing} records could not be stored; of these, only what the journal has is kept"
-            );
-        }
+        warn_of_unstored(&batch, database.is_owner());
         queue.committed(Vec::new(), batch);
     } else {
         queue.committed(batch, Vec::new());
+    }
+}
+
+/// These are warnings, because they do not change the outcome of the command, such as a stop, that is ending.
+fn warn_of_unstored(batch: &[Pending], has_journal: bool) {
+    // Whoever awaits the fate of a run or an event id holds the journal's entry for it.
+    let is_journalled = |pending: &&Pending| {
+        has_journal
+            && pending.is_awaited()
+            && matches!(pending.change, Change::Run { .. } | Change::EventId(..))
+    };
+    let kept = batch.iter().filter(is_journalled).count();
+    if kept > 0 {
+        tracing::warn!(
+            "records not stored yet: {kept}; the journal keeps them for the next start, unless it is full"
+        );
+    }
+    if let lost @ 1.. = batch.len() - kept {
+        tracing::warn!("records that could not be stored, and are lost: {lost}");
     }
 }
