@@ -144,3 +144,37 @@ fn s6_news_of_a_kill_does_not_wait_for_the_watch_on_the_skills_to_close() {
     // The safety core opens its timer, and then the guard's socket.
     assert!(lowest("inotify") < lowest("timerfd").min(lowest("/dev/pts/")));
 }
+
+#[test]
+fn s14_a_skill_file_that_a_power_cut_has_emptied_or_cut_short_is_a_fault_at_the_start() {
+    let home = Home::new();
+    let spoilt = [("empty", ""), ("zeros", "\0\0\0\0"), ("cut", "# Skill: cut\n# Status: Approved\n# Trig")];
+    for (name, text) in spoilt {
+        home.write(&format!("skills/{name}.skill.md"), text);
+    }
+    home.write("skills/draft.skill.md", "# Skill: draft\n# Status: Draft\n");
+    let faults = spoilt.map(|(name, _)| format!("the skill {name} cannot run, so no trigger of it fires"));
+    let faults = faults.each_ref().map(String::as_str);
+    home.run(&["doctor"]).exited(1).says(&faults);
+
+    let _daemon = serve(&home);
+    // An editor makes a new file empty at first.
+    home.write("skills/new.skill.md", "");
+    home.skill_of("ping", &["# Triggers: event: ping"], &["emit(text=\"pong\")"]);
+    wait_until("the new files to be read", || home.run(&["event", "ping"]).stdout.contains("accepted"));
+    home.run(&["status"]).says(&faults);
+    assert_eq!(status(&home)["faults"].as_array().unwrap().len(), spoilt.len());
+}
+
+#[test]
+fn s9_an_alert_is_sent_again_to_a_handler_that_only_stopped_the_machine_and_then_failed() {
+    let device = Device::motor();
+    let home = home_with(&device).env("SKILLSCRIPT_SUPERVISOR_SKILL", "halt");
+    home.skill_of("halt", &[MOVES], &["$ motor.stop", "$ json_parse { -> P"]);
+    home.skill_of("wobble", &["# Triggers: event: wobble"], &["$ json_parse { -> P"]);
+    let _daemon = serve(&home);
+    ask(&home, &["event", "wobble"]);
+    wait_until("the handler to fail", || status(&home)["faults"].to_string().contains("will be sent again"));
+    home.skill_of("halt", &[MOVES], &["$ motor.stop"]);
+    wait_for_fire(&home, |fire| fire["skill_name"] == "halt" && fire["errors"] == json!([]));
+}

@@ -17,6 +17,7 @@ const BROKEN_AFTER: Duration = Duration::from_millis(300);
 pub(super) struct Scanner {
     /// What was last read of each, and since when it has read so.
     unsettled: HashMap<String, (Reading, Instant)>,
+    has_scanned: bool,
 }
 
 impl Scanner {
@@ -35,6 +36,10 @@ impl Scanner {
         for name in names {
             let before = sources.skills.get(&name);
             let mut now = survey.read(&name, sources.has_registered(&name), before);
+            if self.has_scanned && before.is_none() && now.is_cut_short() {
+                // An editor makes a new file empty at first.
+                now.condition = Condition::Idle;
+            }
             if before.is_some_and(|before| before.is_like(&now)) {
                 continue;
             }
@@ -55,6 +60,7 @@ impl Scanner {
                 false => sources.skills.insert(name, now),
             };
         }
+        self.has_scanned = true;
         Ok(())
     }
 }

@@ -16,6 +16,8 @@ use crate::connectors::commands_device;
 use crate::wiring::Wiring;
 use crate::{Setup, SkillRef};
 
+const CUT_SHORT: &str = "its file is empty or cut short; restore it, or delete it";
+
 /// One skill, as far as triggers are concerned.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Reading {
@@ -139,6 +141,11 @@ impl Survey {
         let idle = Reading { changed_at: *updated_at, ..idle };
         let has_triggers = is_registered || trigger_lines(source).next().is_some();
         match declared_status(source) {
+            None | Some(Ok(SkillStatus::Approved))
+                if before.is_none_or(Reading::is_cut_short) && is_cut_short(source) =>
+            {
+                return broken(CUT_SHORT.to_owned(), idle);
+            }
             Some(Ok(SkillStatus::Approved)) if has_triggers => {}
             None if has_triggers && any_line(source, "Status").any(|it| it.starts_with("Approved")) => {
                 return broken("its `# Status:` line is indented, or below an op".to_owned(), idle);
@@ -187,6 +194,11 @@ impl Survey {
 }
 
 impl Reading {
+    /// Whether too little was left of its file, when it was first read, to tell whether it had triggers.
+    pub(super) fn is_cut_short(&self) -> bool {
+        matches!(&self.condition, Condition::Broken(why) if why == CUT_SHORT)
+    }
+
     /// Whether triggers are meant to start it.
     pub(super) fn is_in_use(&self) -> bool {
         matches!(self.condition, Condition::Ready | Condition::Broken(_))
@@ -213,6 +225,13 @@ fn misnamed(file: &str, source: &str) -> Option<String> {
         "its file is {file}.skill.md and its header says `# Skill: {name}`, so it fires no trigger; delete the file \
          if it is a copy, or make the two names the same"
     ))
+}
+
+/// As a power cut leaves a file that was being saved: with no trigger, and with zeros or nothing but header lines.
+fn is_cut_short(source: &str) -> bool {
+    let is_header = |line: &str| line.is_empty() || line.starts_with('#');
+    let has_no_body = source.trim_start_matches('\u{feff}').lines().map(str::trim).all(is_header);
+    (has_no_body || source.contains('\0')) && trigger_lines(source).next().is_none()
 }
 
 /// Unlike [`SkillStatus::of`], this tells a draft from a file whose status is missing or misspelt.
