@@ -185,6 +185,11 @@ impl Run {
         self.record().stops.iter().rfind(|stop| stop.actuator == actuator.id())?.confirmed
     }
 
+    /// Stops the actuator if an earlier run has left it moving, and waits for the outcome.
+    pub async fn end_hold(&self, actuator: &Actuator, reason: StopReason) {
+        self.stop_by(|machine| machine.end_hold(self.slot, actuator.id(), reason)).await;
+    }
+
     /// Enters a child with a deadline of its own. Its expiry cuts the whole run.
     pub fn enter(&self, deadline: Instant) -> Scope {
         self.shared().step(|state| state.machine.enter(self.slot, deadline))

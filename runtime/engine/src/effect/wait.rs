@@ -1,17 +1,19 @@
 //! `until=`: reads a tool until its result meets a condition, and never leaves a machine moving blind (S15).
 
 use std::collections::BTreeSet;
+use std::pin::pin;
 use std::time::Duration;
 
 use skillrt_contracts::connector::{Args, Connector, ConnectorError, MAX_BLIND};
 use skillrt_lang::expression::{Expression, Field, Unknown};
 use skillrt_lang::program::{Call, Effect, Until, Value};
-use skillrt_safety::Cut;
-use tokio::time::{Instant, sleep_until};
+use skillrt_safety::{Actuator, ActuatorState, Cut};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::frame::Frame;
-use crate::halt::{Failure, Halt, OP_ERROR};
+use crate::halt::{Failure, Halt, OP_ERROR, TIMEOUT};
 use crate::op_log::abridged;
+use crate::registry::Entry;
 
 /// The time between the readings of an `until=` that has no `every=`.
 const DEFAULT_INTERVAL: Duration = Duration::from_millis(20);
@@ -19,35 +21,74 @@ const DEFAULT_INTERVAL: Duration = Duration::from_millis(20);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 
 /// When a wait reads, and when it has gone too long without a reading.
-struct Schedule {
+struct Schedule<'w> {
     every: Duration,
-    /// How long it may go without a reading. `None` if the run has nothing moving.
-    limit: Option<Duration>,
+    /// How long it may go without a reading while something moves.
+    limit: Duration,
     /// A pushed value costs no question, and the connector judges its age. Only the lack of a usable one is blind time.
     is_pushed: bool,
     blind_since: Option<Instant>,
+    /// Whether something moved when that was last looked at.
+    is_moving: bool,
+    /// The device that is read, if the run itself moves nothing. A hold on it can begin and end during the wait.
+    watched: Option<&'w Actuator>,
 }
 
-impl Schedule {
-    fn new(every: Duration, max_blind: Option<Duration>, is_moving: bool, since: Instant) -> Self {
-        let limit = is_moving.then(|| max_blind.unwrap_or(MAX_BLIND));
-        // Half of the limit is left for the answer, so a long `every=` is neither blind time nor a failure.
-        let every = limit.map_or(every, |limit| every.min(limit / 2)).max(SHORTEST_INTERVAL);
-        Self { every, limit, is_pushed: max_blind.is_none(), blind_since: Some(since) }
+impl<'w> Schedule<'w> {
+    fn new(
+        every: Duration,
+        max_blind: Option<Duration>,
+        is_moving: bool,
+        device: Option<&'w Actuator>,
+        since: Instant,
+    ) -> Self {
+        let (limit, is_pushed) = (max_blind.unwrap_or(MAX_BLIND), max_blind.is_none());
+        Self {
+            every,
+            limit,
+            is_pushed,
+            blind_since: Some(since),
+            is_moving,
+            watched: device.filter(|_| !is_moving),
+        }
+    }
+
+    /// Looks whether the device is moving under a hold. Time at rest is no blind time.
+    fn follow_hold(&mut self, now: Instant) {
+        let Some(device) = self.watched else { return };
+        if !self.is_moving {
+            self.blind_since = self.blind_since.and(Some(now));
+        }
+        self.is_moving = device.state() == ActuatorState::Held;
     }
 
     /// Notes how the read that was made at `asked` has ended, and returns when to make the next.
     fn next_read(&mut self, asked: Instant, now: Instant, is_usable: bool) -> Instant {
         self.blind_since =
             if is_usable { (!self.is_pushed).then_some(now) } else { self.blind_since.or(Some(now)) };
-        let is_urgent = !is_usable && self.limit.is_some();
-        asked + if is_urgent { self.every.min(DEFAULT_INTERVAL) } else { self.every }
+        let every = match (self.is_moving, is_usable) {
+            (false, _) => self.every,
+            // Half of the limit is left for the answer, so a long `every=` is neither blind time nor a failure.
+            (true, true) => self.every.min(self.limit / 2),
+            (true, false) => self.every.min(self.limit / 2).min(DEFAULT_INTERVAL),
+        };
+        asked + every.max(SHORTEST_INTERVAL)
     }
 
     /// Awaits `work`, unless the wait has been blind for too long first. The error is that limit.
-    async fn unless_blind<T>(&self, work: impl Future<Output = T>) -> Result<T, Duration> {
-        let Some((since, limit)) = self.blind_since.zip(self.limit) else { return Ok(work.await) };
-        tokio::time::timeout_at(since + limit, work).await.map_err(|_| limit)
+    async fn unless_blind<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Duration> {
+        let mut work = pin!(work);
+        while let Some(since) = self.blind_since.filter(|_| self.is_moving || self.watched.is_some()) {
+            if let Ok(done) = timeout_at(since + self.limit, &mut work).await {
+                return Ok(done);
+            }
+            let was_moving = self.is_moving;
+            self.follow_hold(Instant::now());
+            if was_moving && self.is_moving {
+                return Err(self.limit);
+            }
+        }
+        Ok(work.await)
     }
 }
 
@@ -57,6 +98,8 @@ struct Heard {
     reading: Option<Value>,
     /// Why the last read gave no reading, if it gave none.
     failure: Option<String>,
+    /// Whether the last read that ended gave a usable reading.
+    is_usable: bool,
 }
 
 impl Heard {
@@ -95,7 +138,7 @@ struct Wait<'w> {
     args: Args,
     condition: &'w Expression,
     parameters: Vec<Value>,
-    schedule: Schedule,
+    schedule: Schedule<'w>,
     heard: Heard,
 }
 
@@ -107,24 +150,31 @@ impl Frame<'_, '_> {
         &mut self,
         effect: &Effect,
         call: &Call,
-        connector: &dyn Connector,
+        entry: &Entry,
         until: &Until,
         since: Instant,
     ) -> Result<Value, Halt> {
+        let (connector, device) = (entry.connector.as_ref(), entry.actuator.as_ref());
         let forwarded = call.arguments.iter().filter(|(name, _)| name != "until" && name != "every");
         let takes_text = |name: &str| connector.takes_text(&call.tool, name);
         let args = self.for_sink(effect, |sink| sink.arguments(forwarded, takes_text))?;
         let parameters = self.evaluator().parameters(until)?;
         let every = self.duration(&until.every)?.unwrap_or(DEFAULT_INTERVAL);
         let window = self.window(&effect.timeout)?;
-        // A run makes one call at a time, so nothing starts to move during its wait.
+        // A run makes one call at a time, so it starts nothing during its wait.
         let is_moving = self.session.run.is_moving();
-        let schedule = Schedule::new(every, connector.max_blind(&call.tool), is_moving, since);
+        let schedule = Schedule::new(every, connector.max_blind(&call.tool), is_moving, device, since);
         let (condition, heard) = (&until.condition, Heard::default());
         let mut wait = Wait { effect, call, connector, args, condition, parameters, schedule, heard };
 
         let mut outcome = window.wait(&call.label, self.read_until_met(&mut wait)).await.flatten();
         let Err(halt) = &mut outcome else { return outcome };
+        // A mark that a device in full view has not reached yet is no reason to end another run's hold.
+        if let Some((device, failure)) = device.zip(halt.failure())
+            && !(failure.class == TIMEOUT && wait.heard.is_usable)
+        {
+            self.session.run.end_hold(device, halt.stop_reason()).await;
+        }
         let notes = wait.heard.describe(condition).join("; ");
         match halt {
             _ if notes.is_empty() => {}
@@ -179,6 +229,7 @@ impl Frame<'_, '_> {
             self.session.memory.account.shrink_to(usize::MAX);
             let asked = Instant::now();
             wait.schedule.blind_since.get_or_insert(asked);
+            wait.schedule.follow_hold(asked);
             let read = connector.call(self.request(call, wait.args.clone()));
             let is_usable =
                 match wait.schedule.unless_blind(read).await.map_err(|limit| blind(call, limit))? {
@@ -198,6 +249,7 @@ impl Frame<'_, '_> {
                         verdict != Err(Unknown::Garbled)
                     }
                 };
+            wait.heard.is_usable = is_usable;
             let next = wait.schedule.next_read(asked, Instant::now(), is_usable);
             let pause = async {
                 sleep_until(next).await;

@@ -154,7 +154,7 @@ impl Connector for Lab {
 }
 
 /// Accepts `drive`, gives up on `stall` after 100 ms,
-/// rejects `jam`, garbles its answer to `babble`, and never answers `hang`. `position` reads as
+/// rejects `jam`, garbles its answer to `babble`, and never answers `hang` or the read `dark`. `position` reads as
 /// nothing, then as text, and then as `x` = 2, 3, 4 and so on. It confirms a stop in 2 ms, unless it is deaf.
 pub(crate) struct Motor {
     log: Mutex<(Instant, Vec<String>)>,
@@ -227,10 +227,17 @@ impl Connector for Motor {
     }
 
     fn is_read_only(&self, tool: &str) -> bool {
-        tool == "position"
+        ["position", "dark"].contains(&tool)
+    }
+
+    fn max_blind(&self, _: &str) -> Option<Duration> {
+        Some(ms(200))
     }
 
     async fn call(&self, call: Call<'_>) -> Result<Value, ConnectorError> {
+        if call.tool == "dark" {
+            return std::future::pending().await;
+        }
         if call.tool == "position" {
             assert!(call.gate.is_none() && call.args.is_empty());
             return Ok(match self.readings.fetch_add(1, Ordering::Relaxed) {

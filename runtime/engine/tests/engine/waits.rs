@@ -278,3 +278,30 @@ async fn s15_children_are_checked_once_and_one_that_cannot_be_read_stops_the_mac
         assert_eq!(count.load(Ordering::Relaxed), loads);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn s15_a_wait_that_goes_blind_on_a_held_device_ends_the_hold() {
+    // The hold of `belt` ends at 500 ms, and its `maxBlindMs` is 200.
+    for (wait, starts_at, stop, error) in [
+        ("dark until=\"x > 1\" timeout=3s", 0, "200 STOP", "maxBlindMs"),
+        ("dark until=\"x > 1\" timeout=100ms", 0, "100 STOP", "timed out"),
+        ("dark until=\"x > 1\" timeout=3s", 400, "500 STOP", "timed out"),
+        ("position until=\"x < 0\" timeout=300ms", 0, "500 STOP", "timed out"),
+    ] {
+        let rig = Rig::wired(|_| {}).await;
+        rig.says(FREE, "$ belt.drive").await;
+        sleep(ms(starts_at)).await;
+        let outcome = rig.run("", &format!("$ belt.{wait}\nhandler:\n$ clock.sleep ms=900")).await;
+        assert!(outcome.result.errors[0].message.contains(error), "{wait}: {:?}", outcome.result.errors);
+        assert_eq!(rig.motor("belt").received(), ["0 drive", stop], "{wait}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn s15_a_hold_that_begins_during_a_blind_wait_is_ended_too() {
+    let rig = Rig::wired(|_| {}).await;
+    let wait = rig.run("", "$ belt.dark until=\"x > 1\" timeout=9s");
+    let (outcome, _) = tokio::join!(wait, rig.says(FREE, "$ clock.sleep ms=950\n$ belt.drive"));
+    assert_eq!(outcome.stopped(), ["belt error true"]);
+    assert_eq!(rig.motor("belt").received(), ["950 drive", "1200 STOP"]);
+}

@@ -155,6 +155,13 @@ impl Machine {
         self.stop_for(run, id, StopReason::Requested, self.now);
     }
 
+    /// Stops the actuator if it is moving under a hold. One that a run has taken since is left to that run.
+    pub(crate) fn end_hold(&mut self, run: RunSlot, id: ActuatorId, reason: StopReason) {
+        if matches!(self.actuators[id.0].phase, Phase::Held { .. }) {
+            self.stop_for(run, id, reason, self.now);
+        }
+    }
+
     /// Enters a child that has a deadline of its own.
     pub(crate) fn enter(&mut self, run: RunSlot, deadline: Instant) -> Scope {
         let row = self.run_mut(run);
