@@ -192,3 +192,21 @@ fn doctor_gives_the_budget_that_a_slow_valve_needs_and_the_wills_delay() {
     let home = home_with(&broker.url(), json!({ "stopBudgetMs": 100 }));
     home.run(&["doctor"]).exited(1).says(&["raise its stopBudgetMs to 1", "the will after 3s"]);
 }
+
+#[test]
+fn s15_an_empty_message_is_no_reading_and_the_arm_stops() {
+    let broker = Broker::start();
+    let mut config = super::arm_config(&broker.url());
+    config["tools"]["state"] = json!({ "subscribe": "arm/phase" });
+    let (arm, home) = (arm(&broker), home_with(&broker.url(), config));
+    home.skill_of("reach", &[], &[MOVE, "$ arm.state until=\"value != moving\" timeout=30s"]);
+    let sensor = broker.watch("arm/phase");
+    sensor.retain("arm/phase", "moving");
+    sensor.wait_for(|_| true);
+
+    let mut run = home.spawn(&["execute", "reach", "--json"]);
+    arm.wait_for(is_move);
+    sensor.retain("arm/phase", "");
+    run.wait().exited(1).says(&["maxBlindMs", "is empty, and so is no reading"]);
+    assert_told(&arm, STOP_MOVE_STOP);
+}

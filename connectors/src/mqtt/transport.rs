@@ -122,8 +122,16 @@ impl Tools for Mqtt {
         Ok(Operation::Request { body: args, awaits, timeout: None })
     }
 
-    fn decode(&self, _tool: &str, messages: &[Received]) -> Result<Value, ConnectorError> {
-        message::value_of(&messages[0], self.largest_payload)
+    fn decode(&self, tool: &str, messages: &[Received]) -> Result<Value, ConnectorError> {
+        let message = &messages[0];
+        // An empty message is how a retained value is withdrawn. It can acknowledge a command, but says no value.
+        if message.payload.as_deref().is_ok_and(|payload| payload.trim_ascii().is_empty())
+            && find_tool(&self.config.tools, tool)?.is_read_only()
+        {
+            let cause = format!("the message on {:?} is empty, and so is no reading", message.topic);
+            return Err(ConnectorError::Unanswered(cause));
+        }
+        message::value_of(message, self.largest_payload)
     }
 }
 
