@@ -172,7 +172,11 @@ impl<'f, 'a> Frame<'f, 'a> {
             self.last_bound = last_bound.or(self.last_bound);
             match last_bound.and_then(|slot| self.variables.get(slot)).cloned() {
                 Some(value) if target.output_is_read || last_bound == Some(target.output) => {
+                    let failure = last_bound.and_then(|slot| self.variables.failure(slot)).cloned();
                     self.variables.set(target.output, value)?;
+                    if let Some(failure) = failure {
+                        self.variables.set_failure(target.output, failure);
+                    }
                 }
                 _ => self.variables.unset(target.output),
             }

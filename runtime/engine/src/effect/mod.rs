@@ -13,6 +13,7 @@ mod stand_in;
 mod wait;
 mod wait_check;
 
+use serde_json::json;
 use skillrt_contracts::run::Fallback;
 use skillrt_lang::program::{Effect, EffectKind, EvalError, Evaluator, Meter, Slot, Target, Template, Value};
 
@@ -41,8 +42,14 @@ impl<'a> Frame<'_, 'a> {
             return Err(Halt::Cut);
         }
         let has_result = matches!(effect.kind, EffectKind::Call(_) | EffectKind::Shell(_));
+        let mut child_failure = None;
         let value = match (outcome, &effect.fallback) {
             (Err(Halt::Failed(failure)), Some(fallback)) => {
+                // A missing `errors` would read as "no errors", and let the machine move (S14).
+                if matches!(effect.kind, EffectKind::Child(_)) && self.session.reaches_device {
+                    let errors = json!({ "errors": [failure.record(&target.name, Some(op_kind))] });
+                    child_failure = Some(accept(errors, name(effect), self.session.setup.limits)?);
+                }
                 self.fall_back(target, op_kind, fallback, failure.message)?
             }
             (Ok(Some(value)), Some(fallback)) if has_result && value.is_empty() => {
@@ -56,6 +63,12 @@ impl<'a> Frame<'_, 'a> {
             self.variables.set(target.output, value.clone())?;
         }
         self.variables.set(slot, value)?;
+        if let Some(failure) = child_failure {
+            if target.output_is_read {
+                self.variables.set_failure(target.output, failure.clone());
+            }
+            self.variables.set_failure(slot, failure);
+        }
         self.keep(slot).map(Some)
     }
 

@@ -22,6 +22,8 @@ pub struct Variables {
     bound: Vec<Slot>,
     /// By slot: whether an expression has read the `errors` of the value.
     errors_read: Vec<AtomicBool>,
+    /// The slots that hold the fallback of a failed child, each with an object that has its `errors`.
+    failures: Vec<(Slot, Value)>,
     size: usize,
     overhead: usize,
     pub(super) limits: ValueLimits,
@@ -33,7 +35,7 @@ impl Variables {
         let count = program.names.len();
         let errors_read = (0..count).map(|_| AtomicBool::new(false)).collect();
         let (values, bound) = (vec![None; count], Vec::with_capacity(count));
-        Self { values, bound, errors_read, size: 0, overhead: 0, limits }
+        Self { values, bound, errors_read, failures: Vec::new(), size: 0, overhead: 0, limits }
     }
 
     /// The value in `slot`.
@@ -47,6 +49,9 @@ impl Variables {
     pub(super) fn read(&self, slot: Slot, path: &[String]) -> Option<Cow<'_, Value>> {
         if names_errors(path) {
             self.errors_read[slot.0].store(true, Ordering::Relaxed);
+            if let Some(failure) = self.failure(slot) {
+                return failure.descend(path);
+            }
         }
         self.get(slot)?.descend(path)
     }
@@ -54,6 +59,27 @@ impl Variables {
     /// Whether `${NAME.errors}` has been evaluated for `slot` since the last call.
     pub fn take_errors_read(&mut self, slot: Slot) -> bool {
         std::mem::take(self.errors_read[slot.0].get_mut())
+    }
+
+    /// What [`Self::set_failure`] has put behind the value in `slot`.
+    pub fn failure(&self, slot: Slot) -> Option<&Value> {
+        self.failures.iter().find_map(|(each, failure)| (*each == slot).then_some(failure))
+    }
+
+    /// Has `${NAME.errors}` read from `failure` in place of the value in `slot`, until that is replaced.
+    pub fn set_failure(&mut self, slot: Slot, failure: Value) {
+        self.forget_failure(slot);
+        self.size += failure.size();
+        self.overhead += failure.overhead();
+        self.failures.push((slot, failure));
+    }
+
+    #[inline]
+    fn forget_failure(&mut self, slot: Slot) {
+        if let Some(index) = self.failures.iter().position(|(each, _)| *each == slot) {
+            let (_, failure) = self.failures.swap_remove(index);
+            self.forget(&failure);
+        }
     }
 
     /// The sum of the sizes of all the values.
@@ -72,6 +98,7 @@ impl Variables {
     #[inline(always)]
     pub fn set(&mut self, slot: Slot, value: Value) -> Result<(), EvalError> {
         self.limits.check(&value)?;
+        self.forget_failure(slot);
         self.size += value.size();
         self.overhead += value.overhead();
         match self.values[slot.0].replace(value) {
@@ -88,6 +115,7 @@ impl Variables {
             return self.set(slot, list);
         }
         self.limits.check_size(text.len())?;
+        self.forget_failure(slot);
         // A loop rebinds the same variable many times, so a small buffer that nothing shares is used again.
         if let Some(Value::Text(old)) = &mut self.values[slot.0]
             && old.capacity() <= 1024
@@ -123,6 +151,7 @@ impl Variables {
 
     /// Unbinds `slot`.
     pub fn unset(&mut self, slot: Slot) {
+        self.forget_failure(slot);
         if let Some(old) = self.values[slot.0].take() {
             self.forget(&old);
         }
