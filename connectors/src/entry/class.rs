@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use skillrt_contracts::connector::{Connector, ToolSpec};
+use skillrt_contracts::connector::{Connector, ERROR_CLASS, ToolSpec};
 use skillrt_safety::{Actuator, Safety};
 use tokio::runtime::Handle;
 
@@ -70,6 +70,11 @@ pub(crate) trait Config: Send + Sync + 'static {
         Vec::new()
     }
 
+    /// See [`Connector::error_class`].
+    fn error_class(&self) -> &'static str {
+        ERROR_CLASS
+    }
+
     /// How the device is stopped, or `None` if the entry has no stop.
     fn stop(&self) -> Option<Stop>;
 
@@ -115,6 +120,8 @@ pub(crate) struct Setup<'a> {
     pub actuator: Option<(Actuator, Motion)>,
     /// `maxBlindMs`.
     pub max_blind: Duration,
+    /// See [`Connector::error_class`].
+    pub error_class: &'static str,
 }
 
 /// What the host lends to every connector.

@@ -125,6 +125,11 @@ impl Entry {
         self.class.name
     }
 
+    /// What its connector gives as [`Connector::error_class`].
+    pub fn error_class(&self) -> &'static str {
+        self.config.error_class()
+    }
+
     /// The only tools that skills may call, if the operator has listed them. The engine enforces this.
     pub fn allowed_tools(&self) -> Option<&[String]> {
         self.allowed_tools.as_deref()
@@ -204,6 +209,7 @@ impl Entry {
             link: link.clone(),
             actuator: actuator.clone().zip(motion),
             max_blind: self.max_blind,
+            error_class: self.error_class(),
         };
         match self.config.start(setup) {
             Ok(connector) => Ok(Started { connector, actuator, link }),

@@ -131,6 +131,7 @@ impl FarEnd {
 
 pub(super) struct ServiceConnector {
     class: &'static str,
+    error_class: &'static str,
     far_end: FarEnd,
     rules: Rules,
     /// The tools, once the far end has listed them.
@@ -159,8 +160,9 @@ impl ServiceConnector {
             // It stays a number that JSON holds exactly.
             first_epoch: fastrand::u64(..1 << 52),
         });
+        let error_class = setup.error_class;
         let device = actuator.map(|actuator| Device::start(actuator, setup));
-        Ok(Arc::new(Self { class, far_end, rules, listed: Mutex::new(None), max_blind, device }))
+        Ok(Arc::new(Self { class, error_class, far_end, rules, listed: Mutex::new(None), max_blind, device }))
     }
 
     async fn connect(&self) -> Result<(), ConnectorError> {
@@ -192,6 +194,10 @@ impl ServiceConnector {
 impl Connector for ServiceConnector {
     fn class(&self) -> &str {
         self.class
+    }
+
+    fn error_class(&self) -> &'static str {
+        self.error_class
     }
 
     async fn open(&self) -> Result<(), ConnectorError> {

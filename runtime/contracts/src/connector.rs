@@ -11,6 +11,9 @@ pub type Args = Map<String, Value>;
 /// The default of `maxBlindMs`.
 pub const MAX_BLIND: Duration = Duration::from_millis(500);
 
+/// The default of [`Connector::error_class`].
+pub const ERROR_CLASS: &str = "Error";
+
 /// A set of tools that a skill can call.
 ///
 /// The engine cancels a call by dropping its future, at any await point. An implementation must then abandon
@@ -19,6 +22,11 @@ pub const MAX_BLIND: Duration = Duration::from_millis(500);
 pub trait Connector: Send + Sync {
     /// The `class` that names this kind of connector in connectors.json.
     fn class(&self) -> &str;
+
+    /// The `class` of the run's error when a call fails, unless that is a [`ConnectorError::Classed`].
+    fn error_class(&self) -> &'static str {
+        ERROR_CLASS
+    }
 
     /// Returns once the link can take calls, opening it if need be.
     ///

@@ -55,6 +55,11 @@ impl Config for StdioMcpConfig {
         None
     }
 
+    /// Programs written for the reference runtime match on it.
+    fn error_class(&self) -> &'static str {
+        "RemoteMcpDispatchError"
+    }
+
     fn stop(&self) -> Option<Stop> {
         self.rules().stop()
     }

@@ -104,7 +104,7 @@ impl<'a> Frame<'_, 'a> {
         }
         self.admit_call(effect, call, callee)?;
         if let Some((until, began)) = until.zip(began) {
-            return Box::pin(self.wait(effect, call, connector, until, began)).await;
+            return Box::pin(self.wait(effect, call, entry, until, began)).await;
         }
         let args = self.arguments(effect, call, connector)?;
         let window = self.window(&effect.timeout)?;
@@ -184,11 +184,9 @@ impl<'a> Frame<'_, 'a> {
         connector: &dyn Connector,
         error: ConnectorError,
     ) -> Halt {
-        // Programs written for the reference runtime match on these classes.
-        let class = match (&error, connector.class()) {
-            (ConnectorError::Classed { class, .. }, _) => class,
-            (_, "RemoteMcpConnector") => "RemoteMcpDispatchError",
-            _ => "Error",
+        let class = match error {
+            ConnectorError::Classed { class, .. } => class,
+            _ => connector.error_class(),
         };
         let cause = self.session.setup.environment.mask(&effect.secrets).text(error.to_string());
         Failure::new(class, format!("`{}` failed: {}", call.label, abridged(&cause))).failed()

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use skillrt_contracts::connector::{Call, Connector, ConnectorError, ToolSpec};
 use skillrt_engine::{Authority, RunRequest, Setup, Skill};
 
 use crate::rig::*;
@@ -141,5 +142,53 @@ async fn a_run_that_can_reach_no_device_goes_on_from_an_unread_failure() {
     for (rig, parent) in [(Rig::with(children), parent), (Rig::wired(children).await, harmless)] {
         let result = rig.request(RunRequest::new(parent)).await.result;
         assert!(result.is_clean() && result.transcript == ["delivered"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn s14_the_fallback_of_a_failed_child_has_its_errors_until_it_is_replaced() {
+    for call in ["name=\"bad\"", "name=\"missing\"", "name=\"bad\", timeout=5ms", "name=\"careful\""] {
+        let rig = Rig::wired(children).await;
+        let body = format!(
+            "execute_skill({call}) -> C (fallback: failed)\nif not ${{C.errors}}:\n  $ base.drive\n\
+             emit(text=\"${{C}} ${{C.errors|length}} ${{C.errors.0.target}}\")\n\
+             execute_skill(name=\"good\") -> C (fallback: failed)\nemit(text=\"${{C.errors|length}}\")"
+        );
+        assert_eq!(rig.says(FREE, &body).await, ["failed 1 go", "0"], "{call}");
+        assert!(rig.motor("base").received().is_empty(), "{call}");
+    }
+
+    let source = "# Autonomous: true\n\ncheck:\n    execute_skill(name=\"bad\") -> C (fallback: failed)\n\n\
+                  go: check\n    if not ${check.output.errors}:\n        $ base.drive\n\ndefault: go\n";
+    let rig = Rig::wired(children).await;
+    assert!(rig.request(RunRequest::new(Skill::compile(source).unwrap())).await.result.is_clean());
+    assert!(rig.motor("base").received().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connector_names_the_class_of_its_own_errors() {
+    let rig = Rig::with(|setup| setup.connectors.add("valve", Arc::new(Valve)));
+    assert_eq!(rig.run("", "$ lab.fail").await.classes(), ["Error"]);
+    assert_eq!(rig.run("", "$ valve.open").await.classes(), ["ValveError"]);
+}
+
+struct Valve;
+
+#[async_trait::async_trait]
+impl Connector for Valve {
+    fn class(&self) -> &str {
+        "Valve"
+    }
+
+    fn error_class(&self) -> &'static str {
+        "ValveError"
+    }
+
+    async fn tools(&self) -> Result<Vec<ToolSpec>, ConnectorError> {
+        Ok(Vec::new())
+    }
+
+    async fn call(&self, _: Call<'_>) -> Result<serde_json::Value, ConnectorError> {
+        Err(ConnectorError::Rejected("stuck".into()))
     }
 }

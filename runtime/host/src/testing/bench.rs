@@ -108,6 +108,7 @@ async fn registry(suite: &Suite, case: &Case, safety: &Safety, script: &Shared) 
             max_blind: replied.map(|tool| (tool.to_owned(), entry.max_blind(tool))).collect(),
             result_fields: tools.iter().flatten().filter_map(fields).collect(),
             class: entry.class(),
+            error_class: entry.error_class(),
             has_fixed_tools: tools.is_some(),
             tools: tools.unwrap_or_else(|| entry.limited_tools()),
             ..StandIn::service(Some(name), script)

@@ -10,7 +10,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 use skillrt_connectors::check_argument;
 use skillrt_contracts::agent::{AgentConnector, Delivery, DeliveryReceipt, Payload, WakeReceipt};
-use skillrt_contracts::connector::{Args, Call, Connector, ConnectorError, MAX_BLIND, ToolSpec};
+use skillrt_contracts::connector::{Args, Call, Connector, ConnectorError, ERROR_CLASS, MAX_BLIND, ToolSpec};
 use skillrt_safety::{Actuator, Epoch, Grant, Wire};
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
@@ -90,6 +90,7 @@ pub(super) struct StandIn {
     /// `None` for the engine's own ops, which have no connector in their names.
     pub name: Option<String>,
     pub class: &'static str,
+    pub error_class: &'static str,
     /// What connectors.json says of its tools.
     pub tools: Vec<ToolSpec>,
     /// Whether it has no others.
@@ -109,6 +110,7 @@ impl StandIn {
         Self {
             name: name.map(str::to_owned),
             class: "StandIn",
+            error_class: ERROR_CLASS,
             tools: Vec::new(),
             has_fixed_tools: false,
             result_fields: BTreeMap::new(),
@@ -178,6 +180,10 @@ impl StandIn {
 impl Connector for StandIn {
     fn class(&self) -> &str {
         self.class
+    }
+
+    fn error_class(&self) -> &'static str {
+        self.error_class
     }
 
     async fn tools(&self) -> Result<Vec<ToolSpec>, ConnectorError> {
