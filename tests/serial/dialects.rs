@@ -1,5 +1,8 @@
 //! Serial as devices really speak it. These entries keep the default stop budget where a stop is the point.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -172,7 +175,55 @@ fn s9_a_shade_that_was_moving_at_a_crash_is_sent_a_stop_at_the_next_start() {
 
     home.run(&["stop"]).exited(0);
     device.wait_for(&["DRIVE", "STOP", "STOP"]);
-    assert_eq!(stops_of(&home.run(&["fires", "move"]).json()[0]), json!([["gantry", "recovery", null]]));
+    assert_eq!(stops_of(&home.run(&["fires", "move"]).json()[0]), json!([["gantry", "recovery", true]]));
+}
+
+#[test]
+fn s5_a_stop_that_was_never_confirmed_is_still_owed_by_the_next_process_whatever_idle_says() {
+    for idle in ["send", "skip"] {
+        let is_deaf = Arc::new(AtomicBool::new(true));
+        let deaf = Arc::clone(&is_deaf);
+        let device =
+            Device::answering(move |line| motor(line).filter(|_| line != "STOP" || !deaf.load(SeqCst)));
+        let home = home_adjusted(&device, |config| config["onAbort"]["idle"] = json!(idle));
+        home.skill_of("move", &[], &[DRIVE]);
+        home.execute("move").exited(1);
+        home.run(&["stop"]).exited(1).says(&["may be moving", "state/unstopped"]);
+
+        is_deaf.store(false, SeqCst);
+        let before = device.lines().len();
+        home.run(&["stop"]).exited(0);
+        assert_eq!(device.lines()[before], "STOP");
+        assert!(!home.path().join("state/unstopped").exists());
+    }
+}
+
+#[test]
+fn s5_a_consoles_echo_confirms_no_stop_and_is_no_reading() {
+    let mut is_on = false;
+    let device = Device::answering(move |line| {
+        is_on |= line == "relay on";
+        let reply = match line {
+            "adc read 3" => "512",
+            "relay on" => "relay is on",
+            _ if is_on => "bus busy",
+            _ => "relay is off",
+        };
+        Some(format!("{line}\r\n{reply}\r\n> "))
+    });
+    let home = home_adjusted(&device, |config| {
+        config["onAbort"] = json!({ "send": "relay off\n", "expect": "off$" });
+        config["tools"] = json!({
+            "on": { "send": "relay on\n", "expect": "is on" },
+            "adc": { "send": "adc read 3\n", "expect": "(?<v>\\d+)$", "readOnly": true },
+        });
+    });
+    home.skill_of("move", &[], &["$ gantry.adc -> A", "emit(text=\"${A.v}\")", "$ gantry.on"]);
+    let result = home.execute("move").exited(1).json();
+    assert_eq!(
+        (&result["transcript"], stops_of(&result)),
+        (&json!(["512"]), json!([["gantry", "run-end", false]]))
+    );
 }
 
 #[test]

@@ -138,3 +138,20 @@ fn an_entry_of_sensors_needs_no_stop_and_no_ceiling() {
     assert_eq!(home.execute("read").exited(0).json()["transcript"], json!(["1.5"]));
     assert_eq!(device.bytes(), b"POS?\n");
 }
+
+#[test]
+fn a_slow_instrument_gives_each_command_line_its_own_reading() {
+    let device = Device::answering(|line| {
+        let channel = line.strip_prefix("POS? ");
+        channel.inspect(|_| sleep(Duration::from_millis(350))).map(|it| format!("POS {it}\n")).or(motor(line))
+    });
+    let home = home_adjusted(&device, |config| {
+        config["onAbort"]["idle"] = json!("skip");
+        config["tools"]["position"]["send"] = json!("POS? {channel}\n");
+        config["tools"]["position"]["args"] = json!({ "channel": { "type": "integer" } });
+    });
+    for channel in ["1", "2", "3"] {
+        let reading = home.run(&["call", "gantry.position", &format!("channel={channel}")]).exited(0).json();
+        assert_eq!(reading["result"]["x"], channel, "{reading}");
+    }
+}

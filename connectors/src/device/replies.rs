@@ -12,14 +12,15 @@ use std::time::{Duration, Instant};
 use skillrt_contracts::connector::ConnectorError;
 use skillrt_safety::Epoch;
 
+use super::spare_lines::{ReplyKind, SpareLines};
 use super::transport::{Awaits, Effect, Party, Protocol, Request, Ticket};
 
 /// The longest pause between repeats.
 const SLOWEST_REPEAT: Duration = Duration::from_secs(2);
 /// How long after a reply a line that nobody asked for is still taken to belong to it.
 const LATEST_SPARE_LINE: Duration = Duration::from_millis(200);
-/// After this many replies without a spare line, a tool that was thought to have one has none.
-const REPLIES_TO_UNLEARN: u32 = 3;
+/// The longest that an instrument which is seen to be slow is waited for, as a multiple of `lateReplyMs`.
+const SLOWEST_ANSWER: u32 = 4;
 /// How many missed keepalives are remembered.
 const MOST_MISSED: usize = 16;
 
@@ -33,10 +34,6 @@ struct Habits {
     latency: Option<Duration>,
     /// The wait before the next repeat, after a read whose answer may have been slow and not lost.
     backoff: Duration,
-    /// Whether an acknowledgement that nobody asked for follows its reply, as Marlin's `ok` does.
-    has_spare_line: Option<bool>,
-    /// How many of its replies in a row have had none.
-    replies_without: u32,
 }
 
 /// Whether a reply is still wanted.
@@ -63,6 +60,8 @@ struct Owed<P: Protocol> {
     party: Party,
     /// Present for a call.
     request: Option<Arc<Request<P>>>,
+    /// For a spare line, the reply that it would follow.
+    follows: Option<ReplyKind>,
     awaits: Awaits<P::Pattern>,
     /// Where the input stood when it was first sent. Nothing from before that answers it.
     position: u64,
@@ -83,7 +82,7 @@ struct Owed<P: Protocol> {
 
 impl<P: Protocol> Owed<P> {
     fn effect(&self) -> Option<Effect> {
-        self.request.as_ref().filter(|_| self.standing != Standing::Spare).map(|request| request.effect)
+        self.request.as_ref().map(|request| request.effect)
     }
 
     fn is_open_stop(&self) -> bool {
@@ -146,8 +145,9 @@ pub(super) enum Heard<P: Protocol> {
 pub(super) struct Replies<P: Protocol> {
     owed: VecDeque<Owed<P>>,
     habits: HashMap<String, Habits>,
-    /// The tool whose reply the last message ended, and when.
-    just_answered: Option<(String, Instant)>,
+    spare_lines: SpareLines,
+    /// The reply that the last message ended, and when.
+    just_answered: Option<(ReplyKind, Instant)>,
     /// Of each read-only tool, by which a reply is recognised that nobody is owed.
     last_read: HashMap<String, (Party, Arc<Request<P>>)>,
     acknowledgements: Awaits<P::Pattern>,
@@ -165,11 +165,12 @@ impl<P: Protocol> Replies<P> {
         spare_wait: Duration,
         repeat_after: Duration,
     ) -> Self {
-        let (owed, habits, just_answered, last_read) = Default::default();
+        let (owed, habits, spare_lines, just_answered, last_read) = Default::default();
         let acknowledgements = Awaits::Patterns(acknowledgements.into());
         Self {
             owed,
             habits,
+            spare_lines,
             just_answered,
             last_read,
             acknowledgements,
@@ -258,6 +259,7 @@ impl<P: Protocol> Replies<P> {
         Owed {
             party,
             request: None,
+            follows: None,
             awaits,
             position,
             first_sent: at,
@@ -290,7 +292,7 @@ impl<P: Protocol> Replies<P> {
     pub(super) fn hear(&mut self, message: &P::Message, now: Instant) -> Heard<P> {
         let latest = self.spare_wait.max(LATEST_SPARE_LINE);
         let just_answered =
-            self.just_answered.take().filter(|(_, at)| now <= *at + latest).map(|(tool, _)| tool);
+            self.just_answered.take().filter(|(_, at)| now <= *at + latest).map(|(kind, _)| kind);
         let fits = |index: &usize| self.owed[*index].fit(message).is_some();
         let likely = (0..self.owed.len()).filter(|index| !self.owed[*index].is_unlikely(now)).find(fits);
         let is_shielded = |index: &usize| {
@@ -333,25 +335,31 @@ impl<P: Protocol> Replies<P> {
         );
         let heard = self.settle(index, reply, now);
         if let Some(request) = request {
-            self.just_answered = (!is_refusal).then(|| (request.tool.clone(), now));
+            let kind = if is_refusal { ReplyKind::Refusal } else { ReplyKind::Answer(request.tool.clone()) };
+            let may_go_on =
+                (is_refusal || request.effect == Effect::Read) && !self.is_acknowledgement(message);
+            self.expect_spare_line(party, kind, may_go_on, now);
             if request.effect == Effect::Read {
-                self.last_read.insert(request.tool.clone(), (party, Arc::clone(&request)));
+                self.last_read.insert(request.tool.clone(), (party, request));
             }
-            self.expect_spare_line(party, request, !self.is_acknowledgement(message), now);
         }
         heard
     }
 
-    fn hear_unowed(&mut self, message: &P::Message, just_answered: Option<String>, now: Instant) -> Heard<P> {
+    fn hear_unowed(
+        &mut self,
+        message: &P::Message,
+        just_answered: Option<ReplyKind>,
+        now: Instant,
+    ) -> Heard<P> {
         if self.is_acknowledgement(message) {
-            return just_answered.map_or(Heard::Nothing, |tool| self.note_spare_line(tool));
+            return just_answered.map_or(Heard::Nothing, |kind| self.note_spare_line(kind));
         }
         // A reading that comes twice, or very late, has its spare line too.
         let ends =
             |request: &Request<P>| request.awaits.patterns().last().and_then(|it| P::judge(it, message, 0));
         if let Some((party, request)) = self.last_read.values().find(|(_, it)| ends(it).is_some()).cloned() {
-            self.just_answered = Some((request.tool.clone(), now));
-            self.expect_spare_line(party, request, true, now);
+            self.expect_spare_line(party, ReplyKind::Answer(request.tool.clone()), true, now);
         }
         Heard::Nothing
     }
@@ -366,11 +374,12 @@ impl<P: Protocol> Replies<P> {
         self.acknowledgements.patterns().iter().any(|pattern| P::judge(pattern, message, 0) == Some(Ok(())))
     }
 
-    fn note_spare_line(&mut self, tool: String) -> Heard<P> {
-        let habits = self.habits.entry(tool.clone()).or_default();
-        habits.replies_without = 0;
-        let was_known = habits.has_spare_line.replace(true) == Some(true);
-        if was_known { Heard::Nothing } else { Heard::SpareLine(tool) }
+    fn note_spare_line(&mut self, kind: ReplyKind) -> Heard<P> {
+        // An entry cannot describe what follows a refusal, so the operator has nothing to mend.
+        match (self.spare_lines.note_one(kind.clone()), kind) {
+            (true, ReplyKind::Answer(tool)) => Heard::SpareLine(tool),
+            _ => Heard::Nothing,
+        }
     }
 
     /// One whole reply has come. It is `None` if a line of it was lost.
@@ -426,14 +435,20 @@ impl<P: Protocol> Replies<P> {
             }
             _ => (now.saturating_duration_since(owed.first_sent), before == Standing::Awaited),
         };
-        let gap = (took + took / 4 + self.repeat_after / 4).min(self.late_reply);
+        // A device that has been mute answers the newest request at once, or is known to be quick. Another may really
+        // take longer than `lateReplyMs`, and as long again over each repeat.
+        let was_mute = now < owed.last_sent + self.repeat_after
+            || habits.latency.is_some_and(|latency| latency * 2 < self.late_reply);
+        let is_slow = !was_mute && !owed.awaits.patterns().is_empty();
+        let longest_gap = self.late_reply * if is_slow { SLOWEST_ANSWER } else { 1 };
+        let gap = (took + took / 4 + self.repeat_after / 4).min(longest_gap);
         // Only once every request has been answered is it known that the first was not lost.
         if owed.replies_owed == 0 {
             habits.latency = Some(took.max(habits.latency.unwrap_or_default() * 3 / 4));
         }
         habits.backoff = if owed.replies_owed == 0 { Duration::ZERO } else { gap };
         owed.standing = Standing::Repeats { took, quiet_at: now + gap, is_current };
-        owed.write_off_at = Some(now + self.late_reply);
+        owed.write_off_at = Some(now + self.late_reply.max(gap));
         match (before, outcome) {
             (Standing::Awaited, outcome) => Heard::Answer(ticket, outcome),
             (_, Ok(lines)) if is_current => Heard::Again(request, lines),
@@ -441,16 +456,17 @@ impl<P: Protocol> Replies<P> {
         }
     }
 
-    /// Until a read is known to have no spare line, the acknowledgement that follows its reply may be one.
-    fn expect_spare_line(&mut self, party: Party, request: Arc<Request<P>>, may_go_on: bool, now: Instant) {
-        let has_spare_line = self.habits.get(&request.tool).and_then(|habits| habits.has_spare_line);
-        let is_possible = has_spare_line.unwrap_or(may_go_on && request.effect == Effect::Read);
-        if is_possible && !self.acknowledgements.patterns().is_empty() {
+    /// Until a reading or a refusal is known to have no spare line, the acknowledgement that follows it may be one.
+    fn expect_spare_line(&mut self, party: Party, kind: ReplyKind, may_go_on: bool, now: Instant) {
+        if self.spare_lines.follows(&kind).unwrap_or(may_go_on)
+            && !self.acknowledgements.patterns().is_empty()
+        {
             let mut spare = Self::fresh(party, self.acknowledgements.clone(), 0, now);
             (spare.standing, spare.write_off_at) = (Standing::Spare, Some(now + self.spare_wait));
             self.owed.retain(|owed| owed.standing != Standing::Spare);
-            self.owed.push_front(Owed { request: Some(request), ..spare });
+            self.owed.push_front(Owed { follows: Some(kind.clone()), ..spare });
         }
+        self.just_answered = Some((kind, now));
     }
 
     /// A device answers in order, so a reply shows that some earlier ones will never come. But it may take its time
@@ -461,19 +477,10 @@ impl<P: Protocol> Replies<P> {
             if owed.effect().is_none() && !owed.is_open_stop() {
                 owed.replies_owed = 0;
                 // The reply to a request from before then may be a copy, with the spare line still to come.
-                if owed.first_sent <= asked_at {
-                    Self::note_no_spare_line(&mut self.habits, owed);
+                if let Some(kind) = owed.follows.clone().filter(|_| owed.first_sent <= asked_at) {
+                    self.spare_lines.note_none(kind);
                 }
             }
-        }
-    }
-
-    fn note_no_spare_line(habits: &mut HashMap<String, Habits>, owed: &Owed<P>) {
-        if let Some(request) = owed.request.as_ref().filter(|_| owed.standing == Standing::Spare) {
-            let habits = habits.entry(request.tool.clone()).or_default();
-            habits.replies_without += 1;
-            habits.has_spare_line =
-                Some(habits.has_spare_line == Some(true) && habits.replies_without < REPLIES_TO_UNLEARN);
         }
     }
 
@@ -503,7 +510,7 @@ impl<P: Protocol> Replies<P> {
             let is_kept = owed.write_off_at.is_none_or(|at| now < at)
                 || (is_stopping && owed.effect().is_some() && !owed.awaits.patterns().is_empty());
             if !is_kept {
-                Self::note_no_spare_line(&mut self.habits, owed);
+                owed.follows.take().into_iter().for_each(|kind| self.spare_lines.note_none(kind));
                 if let (Party::Call(ticket), Some(Effect::Read)) = (owed.party, owed.effect()) {
                     reads.push(ticket);
                 }
@@ -588,6 +595,13 @@ impl<P: Protocol> Replies<P> {
 
     pub(super) fn expects_spare_line(&self) -> bool {
         self.owed.iter().any(|owed| owed.standing == Standing::Spare)
+    }
+
+    /// Whether a call's reply is likely still to come, which whoever opens the link next would take for their own.
+    pub(super) fn expects_late_reply(&self, now: Instant) -> bool {
+        let mut calls =
+            self.owed.iter().filter(|it| it.effect().is_some() && !it.awaits.patterns().is_empty());
+        calls.any(|owed| owed.standing != Standing::Awaited && !owed.is_stopped && !owed.is_unlikely(now))
     }
 
     /// Whether a stop that nobody waits for may yet be answered.

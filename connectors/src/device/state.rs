@@ -517,6 +517,11 @@ impl<P: Protocol> State<P> {
         timers.into_iter().flatten().min()
     }
 
+    /// Whether the link may be closed without leaving anything on its way.
+    pub(super) fn is_quiet(&self, now: Instant) -> bool {
+        !self.has_stragglers() && !self.replies.expects_late_reply(now)
+    }
+
     /// Whether a stop is on its way, or a command that a stop may have overtaken.
     pub(super) fn has_stragglers(&self) -> bool {
         self.stragglers.as_ref().is_some_and(|stragglers| !stragglers.is_clear() || stragglers.is_in_doubt())

@@ -27,8 +27,9 @@ const WRITE_RETRY: Duration = Duration::from_millis(1);
 /// Only a flood needs more.
 const READS_BEFORE_TIMER: usize = 4;
 const READS_BEFORE_VERDICT: usize = 512;
-/// How long closing waits for a straggler.
-const CLOSING_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long closing waits for a straggler, and for a late reply.
+const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(1);
+const LATE_REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The life of one connection. Connecting and closing are done here, at ordinary priority. `Ok` means that the link has
 /// been closed.
@@ -147,11 +148,11 @@ impl<'a, T: Transport> Task<'a, T> {
         let (mut throttle, mut close_by) = (Throttle { read_at: Instant::now() }, None::<Instant>);
         loop {
             let is_stuck = self.act()?;
-            let (wake, has_stragglers) =
-                self.session.step(|it, now| (it.state.next_wake(now), it.state.has_stragglers()));
+            let (wake, is_quiet) =
+                self.session.step(|it, now| (it.state.next_wake(now), it.state.is_quiet(now)));
             let now = Instant::now();
-            if close_by.is_some_and(|at| at <= now || !has_stragglers) {
-                if has_stragglers {
+            if close_by.is_some_and(|at| at <= now || is_quiet) {
+                if self.has_stragglers() {
                     self.device
                         .link
                         .warn("closing with a request unanswered", "check that the device is at rest");
@@ -164,7 +165,8 @@ impl<'a, T: Transport> Task<'a, T> {
                 biased;
                 Some(order) = async { Some(self.orders.as_mut()?.next().await) } => self.obey(order),
                 () = self.device.link.closing().cancelled(), if close_by.is_none() => {
-                    close_by = Some(Instant::now() + CLOSING_TIMEOUT);
+                    let limit = if self.has_stragglers() { STRAGGLER_TIMEOUT } else { LATE_REPLY_TIMEOUT };
+                    close_by = Some(Instant::now() + limit);
                 }
                 (read, began) = timed(self.connection.read(&mut self.events)), if may_read => {
                     self.handle_events(read)?;
@@ -175,6 +177,10 @@ impl<'a, T: Transport> Task<'a, T> {
                 () = sleep_until(throttle.read_at.into()), if !may_read => {}
             }
         }
+    }
+
+    fn has_stragglers(&self) -> bool {
+        self.session.step(|inner, _| inner.state.has_stragglers())
     }
 
     fn obey(&self, order: Order) {

@@ -144,6 +144,7 @@ fn awaits(expect: Option<&Expect>, error: Option<&Pattern>, hint: Option<&str>) 
         expect: expect.clone(),
         error: error.cloned(),
         error_hint: hint.map(Arc::from),
+        echoes: Vec::new(),
     };
     expect.map_or(Awaits::Nothing, |lines| Awaits::Patterns(lines.0.iter().map(reply).collect()))
 }
@@ -172,10 +173,8 @@ pub(super) struct Fixed {
 impl Fixed {
     fn new(message: Option<(&Option<Template>, &Option<Hex>, &Option<Expect>)>) -> Self {
         let (send, hex, expect) = message.unwrap_or((&None, &None, &None));
-        Self {
-            bytes: shortest_bytes(send.as_ref(), hex.as_ref()),
-            awaits: awaits(expect.as_ref(), None, None),
-        }
+        let bytes = shortest_bytes(send.as_ref(), hex.as_ref());
+        Self { awaits: reply::without_echo(awaits(expect.as_ref(), None, None), &bytes, false), bytes }
     }
 }
 

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use skillrt_contracts::connector::ConnectorError;
 
 use super::lines::Line;
+use crate::device::Awaits;
 use crate::device::tap::spell_out;
 use crate::entry::config::Pattern;
 
@@ -17,6 +18,25 @@ pub(crate) struct Reply {
     pub error: Option<Pattern>,
     /// What to tell the operator after a line that fits `error`.
     pub error_hint: Option<Arc<str>>,
+    /// The lines of the request that would pass for this reply if the device echoed them.
+    pub echoes: Vec<String>,
+}
+
+/// Makes `awaits` skip the echo of `request`, which a console sends before it has done anything.
+///
+/// Some devices do confirm a command by repeating it. A pattern that fits a command from its start is taken to mean that.
+pub(super) fn without_echo(awaits: Awaits<Reply>, request: &[u8], is_read: bool) -> Awaits<Reply> {
+    let Awaits::Patterns(replies) = awaits else { return awaits };
+    let request = String::from_utf8_lossy(request);
+    let guarded = |reply: &Reply| {
+        let misleads = |line: &&str| {
+            let mut patterns = reply.error.iter().chain([&reply.expect]);
+            patterns.any(|pattern| pattern.find(line).is_some_and(|found| is_read || found.start() > 0))
+        };
+        let lines = request.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty());
+        Reply { echoes: lines.filter(misleads).map(str::to_owned).collect(), ..reply.clone() }
+    };
+    Awaits::Patterns(replies.iter().map(guarded).collect())
 }
 
 impl PartialEq for Reply {
@@ -28,6 +48,9 @@ impl PartialEq for Reply {
 impl Reply {
     /// What `line` means as an answer to a request that was sent at `position`, or `None` if it is not one.
     pub(super) fn judge(&self, line: &Line, position: u64) -> Option<Result<(), ConnectorError>> {
+        if self.echoes.iter().any(|echo| echo == line.text.trim_start_matches('>').trim()) {
+            return None;
+        }
         if self.error.as_ref().is_some_and(|error| line.find(error, position).is_some()) {
             let hint = self.error_hint.as_ref().map(|hint| format!("; {hint}")).unwrap_or_default();
             return Some(Err(ConnectorError::Rejected(format!(

@@ -168,7 +168,8 @@ impl Tools for Serial {
             return Ok(Operation::Reading { max_age: tool.max_age_ms.map(|age| age.0), is_stream: true });
         }
         self.check_length(&line)?;
-        Ok(Operation::Request { body: line, awaits: tool.awaits(), timeout: None })
+        let awaits = reply::without_echo(tool.awaits(), &line, tool.read_only);
+        Ok(Operation::Request { body: line, awaits, timeout: None })
     }
 
     fn after_call(
@@ -183,8 +184,8 @@ impl Tools for Serial {
         let read = Request {
             tool: format!("{name}.check"),
             effect: Effect::Read,
+            awaits: reply::without_echo(check.awaits(), &body, true),
             body,
-            awaits: check.awaits(),
             timeout: None,
         };
         Ok(Some((check.after_ms.map(|millis| millis.0).unwrap_or_default(), read)))

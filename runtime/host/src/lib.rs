@@ -39,6 +39,7 @@ mod systemd;
 pub mod testing;
 pub mod timeline;
 pub mod triggers;
+mod unstopped;
 pub mod wiring;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -57,8 +57,8 @@ pub(crate) async fn recover(host: &Host, recovery: Recovery) {
     let was_armed = |name: &String| recovery.interrupted.iter().any(|run| run.armed.contains(name));
     let skipped =
         host.connectors().iter().filter(|it| it.motion.is_some_and(|motion| motion.idle == IdleStop::Skip));
-    let skipped = skipped.filter(|wired| was_armed(&wired.name)).filter_map(|wired| wired.actuator.as_ref());
-    if skipped.filter(|actuator| actuator.stop_if_idle()).count() > 0 {
+    for wired in skipped.filter(|wired| was_armed(&wired.name)) {
+        host.safety().doubt(&wired.name);
         host.safety().settled().await;
     }
     let stopped_within = stopping.elapsed();
@@ -108,7 +108,7 @@ fn stop_of(host: &Host, connector: String, within: Duration) -> SafetyStop {
     let is_stopped = was_sent && status.is_some_and(|actuator| actuator.state == ActuatorState::Idle);
     let motion =
         host.connectors().iter().find(|wired| wired.name == connector).and_then(|wired| wired.motion);
-    let confirmed = (!was_sent || motion.is_some_and(|it| it.confirms && it.idle == IdleStop::Confirm))
+    let confirmed = (!was_sent || motion.is_some_and(|it| it.confirms && it.idle != IdleStop::Send))
         .then_some(is_stopped);
     let latency_ms = was_sent.then_some(within.as_micros() as f64 / 1e3);
     SafetyStop { connector, reason: StopReason::Recovery, confirmed, latency_ms, timeline: None }

@@ -25,6 +25,7 @@ use crate::host::Parts;
 use crate::operator::Latches;
 use crate::settings::ConfigError;
 use crate::triggers::watcher::Watcher;
+use crate::unstopped::Unstopped;
 use crate::{Host, Role, Setup, connectors, execution, lock, recovery, supervisor, systemd, triggers};
 
 /// The program that starts a host must call [`guard_main`] when this is its first argument.
@@ -78,6 +79,7 @@ pub enum StartError {
 /// Owns a [`Host`]'s threads. It handles the process's signals, so a process has one. Dropping it shuts it down.
 pub struct HostRuntime {
     host: Host,
+    unstopped: Unstopped,
     /// Carries out runs.
     runs: Background,
     /// Opens links, reads sensors and serves the control socket, so that no skill delays an e-stop.
@@ -132,11 +134,11 @@ impl HostRuntime {
         let inotify = (role == Role::Daemon).then(Watcher::reserve);
         let state_inotify = (role == Role::Daemon).then(Watcher::reserve).and_then(Result::ok);
         let (runs, links) = (Background::start("runs", workers)?, Background::start("links", 1)?);
-        let (host, recovery) = assemble(setup, role, ports, runs.get(), links.get())?;
+        let (host, recovery, unstopped) = assemble(setup, role, ports, runs.get(), links.get())?;
         if let Ports::Stopped { .. } = ports {
             host.close_door();
         }
-        let mut started = Self { host, runs, _links: links, server: None };
+        let mut started = Self { host, unstopped, runs, _links: links, server: None };
         if let Some(ownership) = ownership {
             let server =
                 started.server.insert(Arc::new(Server::start(started.host.clone(), ownership)?.into()));
@@ -211,6 +213,12 @@ impl Drop for HostRuntime {
             let _ = timeout(STEP_PATIENCE, host.close_door_when_idle()).await;
             host.admission().incidents.take_notices(host);
             host.close_links(STEP_PATIENCE).await;
+            let unstopped = self.unstopped.clone();
+            if let Ok(Err(error)) =
+                timeout(STEP_PATIENCE, host.blocking(move |host| unstopped.store(host))).await
+            {
+                tracing::error!("cannot record which actuators have not confirmed their stop: {error}");
+            }
             if let Some(fleet) = host.fleet() {
                 fleet.close(host).await;
             }
@@ -243,13 +251,14 @@ fn assemble(
     ports: Ports,
     runs: &Runtime,
     links: &Runtime,
-) -> Result<(Host, Recovery), StartError> {
+) -> Result<(Host, Recovery, Unstopped), StartError> {
     let (settings, faults) = (&setup.settings, Faults::default());
     faults.set(SALVAGED, setup.is_salvaged.then_some("only the actuators that can be read are sent a stop"));
     let fleet = if role == Role::Daemon { Fleet::load(settings)? } else { None };
     let moves = ports == Ports::Owned && setup.wiring.has_actuators();
     let safety = start_safety(&setup, moves)?;
     let latches = Latches::restore(&settings.home, &safety);
+    let unstopped = Unstopped::restore(&settings.home, &safety);
     let limits = skillrt_connectors::Limits {
         serial_line: settings.limits.serial_line_bytes,
         mqtt_message: settings.limits.fleet_message_bytes,
@@ -294,7 +303,7 @@ fn assemble(
         links,
         real_time: context.real_time,
     };
-    Ok((Host::new(parts), recovery.unwrap_or_default()))
+    Ok((Host::new(parts), recovery.unwrap_or_default(), unstopped))
 }
 
 /// Starts the thread that reads actuators' links, just below the safety thread's priority. Like that thread, it lasts as

@@ -91,8 +91,25 @@ impl Safety {
     /// Adds an actuator. It takes no command until its link is up and has been stopped.
     pub fn add_actuator(&self, spec: ActuatorSpec) -> Result<Actuator, Full> {
         let row = ActuatorRow::new(spec.clone(), self.shared.is_cut.len());
-        let id = self.shared.step(|state| state.machine.add_actuator(row))?;
+        let id = self.shared.step(|state| {
+            let id = state.machine.add_actuator(row)?;
+            if state.doubted.contains(&spec.name) {
+                state.machine.doubt(id);
+            }
+            Ok(id)
+        })?;
         Ok(Actuator::new(Arc::clone(&self.shared), id, spec))
+    }
+
+    /// Takes the actuator of this name to be moving until it confirms a stop, whatever its
+    /// [`StopRules::idle`](crate::StopRules::idle) says. It need not have been added yet.
+    pub fn doubt(&self, name: &str) {
+        self.shared.step(|state| {
+            match state.machine.actuators().iter().position(|row| *row.spec.name == *name) {
+                Some(index) => state.machine.doubt(ActuatorId(index)),
+                None => state.doubted.push(name.into()),
+            }
+        });
     }
 
     /// The name of the actuator that a [`Cut`] or a [`StopReport`](crate::StopReport) speaks of.

@@ -29,6 +29,8 @@ pub(crate) struct State {
     pub(crate) links: [Option<Link>; MAX_ACTUATORS],
     /// Indexed by actuator. See [`Safety::last_cause`](crate::Safety::last_cause).
     pub(crate) causes: [Option<Arc<str>>; MAX_ACTUATORS],
+    /// The names given to [`Safety::doubt`](crate::Safety::doubt) before their actuators were added.
+    pub(crate) doubted: Vec<Arc<str>>,
     /// Indexed by run slot.
     pub(crate) run_ids: Vec<Option<Arc<str>>>,
     pub(crate) guard: Option<GuardLink>,
@@ -97,6 +99,7 @@ impl Shared {
             machine: Machine::new(clock.now(), max_runs),
             links: [const { None }; MAX_ACTUATORS],
             causes: [const { None }; MAX_ACTUATORS],
+            doubted: Vec::new(),
             run_ids: vec![None; max_runs],
             guard: None,
             alarm_at: None,

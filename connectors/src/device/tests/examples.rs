@@ -363,3 +363,38 @@ fn one_stray_acknowledgement_holds_up_no_command_for_long() {
         assert_eq!(bench.times_of(command.unwrap()).len(), 1, "{stray_after}");
     }
 }
+
+#[test]
+fn s5_the_acknowledgement_that_follows_a_refusal_answers_no_command_and_confirms_no_stop() {
+    let mut bench = Bench::new("ok");
+    let refused = bench.command();
+    bench.hear("error 1");
+    let next = bench.command();
+    bench.wait(5);
+    bench.hear("ok");
+    bench.pass_gate();
+    assert_eq!((bench.answer(refused), bench.answer(next)), (Some(vec!["failed"]), None));
+    assert_eq!(bench.times_of(next), [5]);
+
+    bench.hear("error 2");
+    bench.stop(1);
+    bench.hear("ok");
+    assert_eq!(bench.confirmed, []);
+    bench.hear("ok");
+    assert_eq!(bench.confirmed, [Epoch(1)]);
+}
+
+#[test]
+fn an_instrument_that_is_slower_than_late_reply_ms_answers_no_other_read_and_holds_the_link_open() {
+    let mut bench = Bench::new("stopped");
+    let first = bench.submit(Effect::Read, "MEAS? 1", &["V"], false);
+    bench.wait(1300);
+    bench.hear("V 1");
+    let second = bench.submit(Effect::Read, "MEAS? 2", &["V"], false);
+    for _ in 1..bench.times_of(first).len() {
+        bench.wait(1300);
+        assert!(!bench.state.is_quiet(bench.clock()));
+        bench.hear("V 1");
+    }
+    assert_eq!((bench.times_of(second), bench.answer(second)), (vec![bench.now], None));
+}

@@ -20,7 +20,7 @@ fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-/// A reply fits the pattern that is its first word.
+/// A reply fits the pattern that is its first word. `error` refuses a command.
 struct Words;
 
 impl Protocol for Words {
@@ -30,7 +30,10 @@ impl Protocol for Words {
     type Pattern = &'static str;
 
     fn judge(word: &&str, (text, position): &(&str, u64), sent: u64) -> Option<Result<(), ConnectorError>> {
-        (*position >= sent && text.split(' ').next() == Some(word)).then_some(Ok(()))
+        match text.split(' ').next().filter(|_| *position >= sent)? {
+            "error" if *word == "ok" => Some(Err(ConnectorError::Rejected((*text).to_owned()))),
+            first => (first == *word).then_some(Ok(())),
+        }
     }
 }
 

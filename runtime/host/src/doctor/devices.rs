@@ -232,7 +232,11 @@ fn fallbacks(name: &str, motion: &Motion) -> [Finding; 2] {
         match (motion.crash_stop, motion.keepalive) {
             (CrashStop::Lease, _) => Finding::ok(name, format!("{cut_off} the firmware's lease lapses")),
             (_, Some(_)) => {
-                Finding::ok(name, format!("{cut_off} its keepalive ceases, for its watchdog to act on"))
+                let untried = "doctor has tried neither the keepalive nor the watchdog";
+                Finding::ok(
+                    name,
+                    format!("{cut_off} its keepalive ceases, for its watchdog to act on ({untried})"),
+                )
             }
             (_, None) => Finding::warning(name, format!("{cut_off} nothing known here stops it"), FEED),
         },

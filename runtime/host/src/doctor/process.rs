@@ -28,7 +28,11 @@ pub(super) fn examine(status: &Status) -> Vec<Finding> {
     found.extend(status.paused.then(|| {
         Finding::warning("triggers", "paused, so none fires", "once the work is done, `skillrt resume`")
     }));
-    found.extend(status.faults.iter().map(|fault| standing_fault(fault)));
+    // What a device has announced is reported with that device.
+    let is_of_device =
+        |fault: &str| status.connectors.iter().any(|it| fault.starts_with(&format!("{}: ", it.name)));
+    found
+        .extend(status.faults.iter().filter(|fault| !is_of_device(fault)).map(|fault| standing_fault(fault)));
     found
 }
 

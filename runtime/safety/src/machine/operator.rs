@@ -1,6 +1,7 @@
 //! The operator's orders, which concern every run and every actuator.
 
 use super::Machine;
+use super::tables::Phase;
 use crate::{ActuatorId, ActuatorState, Admission, Cut, IdleStop, StopReason};
 
 impl Machine {
@@ -33,6 +34,17 @@ impl Machine {
     pub(crate) fn stop_all(&mut self) {
         self.run_slots().for_each(|run| self.cut(run, Cut::Cancelled));
         self.actuator_ids().for_each(|id| self.stop_unattended(id, StopReason::Requested));
+    }
+
+    /// Takes an idle actuator to be moving, until it confirms a stop.
+    pub(crate) fn doubt(&mut self, id: ActuatorId) {
+        let row = &mut self.actuators[id.0];
+        if row.phase == Phase::Idle {
+            row.phase = Phase::Faulted;
+            if row.linked_at.is_some() {
+                self.order_stop(id);
+            }
+        }
     }
 
     /// Stops the actuator once more, unless that would disturb a run. Returns whether it did.
