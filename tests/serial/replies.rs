@@ -152,6 +152,6 @@ fn a_slow_instrument_gives_each_command_line_its_own_reading() {
     });
     for channel in ["1", "2", "3"] {
         let reading = home.run(&["call", "gantry.position", &format!("channel={channel}")]).exited(0).json();
-        assert_eq!(reading["result"]["x"], channel, "{reading}");
+        assert_eq!(reading["x"], channel, "{reading}");
     }
 }
