@@ -201,3 +201,33 @@ fn s14_a_home_that_does_not_exist_gets_no_all_clear_and_an_empty_one_does() {
     fs::create_dir(home.path()).unwrap();
     queries.into_iter().for_each(|query| drop(home.run(query).exited(0)));
 }
+
+#[test]
+fn s9_a_crash_leaves_only_the_unanswered_commands_of_a_device_that_needs_no_stop_uncertain() {
+    let gripper = Device::answering(|line| if line.starts_with("DRIVE") { None } else { motor(line) });
+    let mut entry = gripper.entry();
+    let config = entry["config"].as_object_mut().unwrap();
+    config.retain(|key, _| key != "onAbort" && key != "stopBudgetMs");
+    config.insert("effectBoundary".into(), json!("call-bounded"));
+    let pager = Device::motor();
+    let home =
+        wired(&json!({ "grip": entry, "pager": pager.entry() })).env("SKILLSCRIPT_SUPERVISOR_SKILL", "page");
+    supervisor::add_handler(&home, &[]);
+    let ops = ["$ grip.label text=open", "$ grip.drive speed=0.2 timeout=60s"];
+    home.skill_of("pick", &[MOVES, "# Triggers: event: pick"], &ops);
+    let daemon = serve(&home);
+    ask(&home, &["event", "pick"]);
+    gripper.wait_for(&["SAY open", "DRIVE 0.2"]);
+    end(daemon, Signal::KILL);
+    home.run(&["reconcile"]).exited(1);
+
+    let _daemon = serve(&home);
+    let trace = trace_of(&home, "pick");
+    assert_eq!(
+        (&trace["errors"][0]["class"], &trace["safety_stops"]),
+        (&json!("RunInterrupted"), &Value::Null)
+    );
+    let effects = &ask(&home, &["reconcile"])[0]["uncertain_effects"];
+    assert_eq!((effects.as_array().unwrap().len(), &effects[0]["op"]), (1, &json!("grip.drive")));
+    pager.wait_for(&[&format!("SAY {} pick uncertain-effects", trace["trace_id"].as_str().unwrap())]);
+}

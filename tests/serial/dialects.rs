@@ -218,7 +218,11 @@ fn s5_a_consoles_echo_confirms_no_stop_and_is_no_reading() {
             "adc": { "send": "adc read 3\n", "expect": "(?<v>\\d+)$", "readOnly": true },
         });
     });
-    home.skill_of("move", &[], &["$ gantry.adc -> A", "emit(text=\"${A.v}\")", "$ gantry.on approved=\"test\""]);
+    home.skill_of(
+        "move",
+        &[],
+        &["$ gantry.adc -> A", "emit(text=\"${A.v}\")", "$ gantry.on approved=\"test\""],
+    );
     let result = home.execute("move").exited(1).json();
     assert_eq!(
         (&result["transcript"], stops_of(&result)),

@@ -17,7 +17,7 @@ const NOTE_NAME_BYTES: usize = 128;
 /// The `skill_name` of a record that concerns no skill.
 const RUNTIME: &str = "(runtime)";
 
-/// What the journal keeps of a run while it has something armed.
+/// What the journal keeps of a run that has commanded a device.
 #[derive(Serialize, Deserialize)]
 struct Note {
     version: u32,
@@ -62,8 +62,8 @@ pub(crate) async fn recover(host: &Host, recovery: Recovery) {
         host.safety().settled().await;
     }
     let stopped_within = stopping.elapsed();
-    let mut found = 0;
-    for Interrupted { note, armed, entry } in recovery.interrupted {
+    let (mut found, left) = (0, recovery.interrupted.len());
+    for Interrupted { note, armed, unanswered, entry } in recovery.interrupted {
         if records::resume(host, &entry) {
             continue;
         }
@@ -76,6 +76,7 @@ pub(crate) async fn recover(host: &Host, recovery: Recovery) {
             host.traces().claim_event_id(event_id, run_id, None);
         }
         found += usize::from(!matches!(host.traces().get(&trace.trace_id).await, Ok(Some(_))));
+        trace.uncertain_effects.extend(unanswered.into_iter().map(|op| UncertainEffect::issued("$", op)));
         for actuator in armed {
             let reason = "armed when the runtime died, outcome uncertain".to_owned();
             trace
@@ -90,7 +91,13 @@ pub(crate) async fn recover(host: &Host, recovery: Recovery) {
         let message = "the runtime lost power or was not shut down; a run of its last second may be missing";
         record(host, runtime_trace(), None, message, None);
     }
-    tracing::warn!("the last runtime did not shut down cleanly, and {found} of its runs were interrupted");
+    if found == 0 && left > 0 {
+        tracing::warn!("the last runtime ended before it had stored all of its records");
+    } else {
+        tracing::warn!(
+            "the last runtime did not shut down cleanly, and {found} of its runs were interrupted"
+        );
+    }
 }
 
 pub(crate) fn runtime_trace() -> TraceRecord {

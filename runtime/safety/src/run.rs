@@ -66,6 +66,21 @@ impl Run {
         self.record().journal = Some(entry);
     }
 
+    /// Records a command to a device that is no actuator, before it is sent (S9). If this fails, do not send it.
+    ///
+    /// Returns `false` if there is nothing to settle: the run has no journal, or the same command is open already.
+    pub fn journal_command(&self, command: &str) -> Result<bool, Refusal> {
+        let journal = self.record().journal.clone();
+        journal.map_or(Ok(false), |entry| entry.issue(command).map_err(Refusal::Unrecorded))
+    }
+
+    /// That command has been answered, or was never sent, so a crash no longer makes it uncertain.
+    pub fn settle_command(&self, command: &str) {
+        if let Some(entry) = &self.record().journal {
+            entry.settle(command);
+        }
+    }
+
     /// Why the run has been cut, if it has. Until then this is one atomic load.
     #[inline]
     pub fn cut(&self) -> Option<Cut> {

@@ -102,12 +102,14 @@ impl<'a> Frame<'_, 'a> {
         Err(Failure::new("UnapprovedMotionError", message).cure(cure).refused())
     }
 
-    /// The same check for a device that is no actuator. Any other call passes.
-    pub(super) async fn admit_device_call(&mut self, effect: &Effect, call: &Call) -> Result<(), Halt> {
+    /// The same check for a device that is no actuator, whose command is then journalled (S9). Any other call passes.
+    ///
+    /// Returns whether the command is to be settled once its outcome is known.
+    pub(super) async fn admit_device_call(&mut self, effect: &Effect, call: &Call) -> Result<bool, Halt> {
         let Callee::Tool(Entry { connector, actuator: None, is_device: true }) =
             Callee::of(call, self.session.setup)
         else {
-            return Ok(());
+            return Ok(false);
         };
         // Some devices say which tools are read-only. One that cannot be asked has none.
         if !self.place.authority.arm && self.place.authority.effects && !connector.is_read_only(&call.tool) {
@@ -116,7 +118,11 @@ impl<'a> Frame<'_, 'a> {
                 return Err(halt);
             }
         }
-        if connector.is_read_only(&call.tool) { Ok(()) } else { self.check_may_command(call) }
+        if connector.is_read_only(&call.tool) {
+            return Ok(false);
+        }
+        self.check_may_command(call)?;
+        self.session.run.journal_command(&call.label).map_err(|refusal| refused(call, &refusal))
     }
 
     /// `$ actuator.stop`

@@ -79,8 +79,13 @@ impl<'a> Frame<'_, 'a> {
         // The rarer effects are boxed, to keep the future of every run small.
         Ok(Some(match &effect.kind {
             EffectKind::Call(call) => {
-                self.admit_device_call(effect, call).await?;
-                self.call(effect, call).await?
+                let is_journalled = self.admit_device_call(effect, call).await?;
+                let uncertain = self.session.uncertain.len();
+                let answer = self.call(effect, call).await;
+                if is_journalled && self.session.uncertain.len() == uncertain {
+                    self.session.run.settle_command(&call.label);
+                }
+                answer?
             }
             _ if let Err(halt) = self.pass_gates(effect, effect.is_mutation) => return Err(halt),
             EffectKind::JsonParse(text) => self.json_parse(text)?,

@@ -19,6 +19,8 @@ use live::{LiveFile, Location};
 
 /// The most entries that may be open at once: runs under way, and runs whose traces wait for the disk.
 const MAX_ENTRIES: usize = 4096;
+/// Among the names of what an entry has armed, this marks a command to a device that is no actuator.
+const COMMAND_MARK: &str = "$ ";
 
 /// What the last runtime left behind.
 #[derive(Default)]
@@ -33,12 +35,14 @@ pub struct Recovery {
     pub damaged: Option<PathBuf>,
 }
 
-/// A run that armed an actuator, and whose entry was never closed.
+/// A run that commanded a device, and whose entry was never closed.
 pub struct Interrupted {
     /// What was given to [`Journal::entry`].
     pub note: String,
     /// The actuators that were not known to be stopped.
     pub armed: Vec<String>,
+    /// The commands to other devices that had no answer; see [`Run::journal_command`](crate::Run::journal_command).
+    pub unanswered: Vec<String>,
     /// Close this once the run has been recorded. Until then it survives another crash.
     pub entry: JournalEntry,
 }
@@ -95,9 +99,15 @@ impl Journal {
             }
             for (slot, record) in contents.records {
                 inner.set(&mut lock(&inner.table), slot, Some(format::encode(&record)?));
-                let (note, armed) = (record.note.clone(), record.armed.clone());
+                let (note, mut armed, mut unanswered) = (record.note.clone(), Vec::new(), Vec::new());
+                for name in &record.armed {
+                    match name.strip_prefix(COMMAND_MARK) {
+                        Some(command) => unanswered.push(command.to_owned()),
+                        None => armed.push(name.clone()),
+                    }
+                }
                 let entry = JournalEntry::new(&inner, Some(slot), record);
-                recovery.interrupted.push(Interrupted { note, armed, entry });
+                recovery.interrupted.push(Interrupted { note, armed, unanswered, entry });
             }
         }
         let copier = copy::start(Arc::clone(&inner), location)?;
@@ -228,6 +238,16 @@ impl JournalEntry {
             // If this fails, a crash reports one uncertain effect too many, which is the safe side.
             _ = self.journal.store(*slot, record);
         }
+    }
+
+    /// Records that `command` is about to be sent to a device that is no actuator. Returns whether that is news.
+    pub(crate) fn issue(&self, command: &str) -> io::Result<bool> {
+        self.arm(&format!("{COMMAND_MARK}{command}"))
+    }
+
+    /// Records that the outcome of `command` is known. The run itself stays in the journal.
+    pub(crate) fn settle(&self, command: &str) {
+        self.disarm(&format!("{COMMAND_MARK}{command}"));
     }
 
     /// Writes `note` in place of the last one, even if nothing was armed, for a record that waits for the disk.
