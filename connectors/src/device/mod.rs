@@ -5,7 +5,7 @@
 //!
 //! 1. `transport`, the vocabulary.
 //! 2. `state`, which takes every decision for one connection. It has no I/O and no clock, and neither have its parts:
-//!    `replies`, `spare_lines`, `keepalives`, `readings` and `stragglers`.
+//!    `replies` with `owed` and `spare_lines`, `keepalives`, `readings` and `stragglers`.
 //! 3. `session` and `wire`, which hold that state for the callers, the link's task and the safety core.
 //! 4. `task`, which reads the link and carries out what the state decides, and `link`, which reopens it.
 //! 5. `connector`, the callers' side.
@@ -16,6 +16,7 @@
 mod connector;
 mod keepalives;
 pub(crate) mod link;
+mod owed;
 mod readings;
 mod replies;
 mod session;

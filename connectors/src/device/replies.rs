@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use skillrt_contracts::connector::ConnectorError;
 use skillrt_safety::Epoch;
 
+use super::owed::{Owed, Standing};
 use super::spare_lines::{ReplyKind, SpareLines};
 use super::transport::{Awaits, Effect, Party, Protocol, Request, Ticket};
 
@@ -34,99 +35,6 @@ struct Habits {
     latency: Option<Duration>,
     /// The wait before the next repeat, after a read whose answer may have been slow and not lost.
     backoff: Duration,
-}
-
-/// Whether a reply is still wanted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Standing {
-    Awaited,
-    Unwanted,
-    /// A read has been answered, but its repeats have not. If the first request was slow and not lost, their answers
-    /// come by `quiet_at`. After that they are only kept from confirming a stop.
-    Repeats {
-        took: Duration,
-        quiet_at: Instant,
-        is_current: bool,
-    },
-    /// A keepalive's reply has not come in time. It may have been taken for the next one's, so it is still kept from
-    /// confirming a stop.
-    Missed,
-    /// No request is owed anything, but a spare line may follow the reply that has just come.
-    Spare,
-}
-
-/// A request, with its repeats, whose replies have not all come.
-struct Owed<P: Protocol> {
-    party: Party,
-    /// Present for a call.
-    request: Option<Arc<Request<P>>>,
-    /// For a spare line, the reply that it would follow.
-    follows: Option<ReplyKind>,
-    awaits: Awaits<P::Pattern>,
-    /// Where the input stood when it was first sent. Nothing from before that answers it.
-    position: u64,
-    first_sent: Instant,
-    last_sent: Instant,
-    sends: u32,
-    replies_owed: u32,
-    /// The lines of a reply that has begun, and the index of the pattern that the next should fit.
-    lines: Vec<P::Message>,
-    next_line: usize,
-    standing: Standing,
-    write_off_at: Option<Instant>,
-    /// Whether a machine moves while somebody waits for it.
-    is_urgent: bool,
-    /// Whether it is a command whose stop has been confirmed.
-    is_stopped: bool,
-}
-
-impl<P: Protocol> Owed<P> {
-    fn effect(&self) -> Option<Effect> {
-        self.request.as_ref().map(|request| request.effect)
-    }
-
-    fn is_open_stop(&self) -> bool {
-        matches!(self.party, Party::Stop(_)) && self.standing == Standing::Awaited
-    }
-
-    /// Whether its reply most likely never comes.
-    fn is_unlikely(&self, now: Instant) -> bool {
-        match self.standing {
-            Standing::Repeats { quiet_at, .. } => quiet_at <= now,
-            standing => matches!(standing, Standing::Missed | Standing::Spare),
-        }
-    }
-
-    /// Whether an unlikely reply is still kept from being taken for the reply to `later`.
-    fn shields(&self, later: Option<Effect>, is_stop: bool) -> bool {
-        is_stop || (self.standing == Standing::Spare && later != Some(Effect::Read))
-    }
-
-    /// Which line of its reply `message` is, and what it means.
-    fn fit(&self, message: &P::Message) -> Option<(usize, Result<(), ConnectorError>)> {
-        let patterns = self.awaits.patterns();
-        let begins_anew = (self.next_line > 0 && self.replies_owed > 1).then_some(0);
-        let mut lines = (self.next_line..patterns.len()).chain(begins_anew).filter(|_| self.replies_owed > 0);
-        let fit = lines.find_map(|line| Some((line, P::judge(&patterns[line], message, self.position)?)));
-        fit.filter(|(_, verdict)| verdict.is_ok() || self.effect().is_some())
-    }
-
-    /// Takes one line, and returns the reply if that was its last. `Some(None)` is a reply that lacks a line.
-    fn take_line(&mut self, line: usize, message: &P::Message) -> Option<Option<Vec<P::Message>>> {
-        if line < self.next_line {
-            self.replies_owed -= 1;
-            self.lines.clear();
-        }
-        self.lines.push(message.clone());
-        self.next_line = line + 1;
-        let length = self.awaits.patterns().len();
-        (self.next_line == length)
-            .then(|| Some(std::mem::take(&mut self.lines)).filter(|it| it.len() == length))
-    }
-
-    fn give_up(&mut self, write_off_at: Instant) {
-        (self.standing, self.write_off_at) = (Standing::Unwanted, Some(write_off_at));
-    }
 }
 
 /// What a message has turned out to be.
@@ -219,7 +127,7 @@ impl<P: Protocol> Replies<P> {
         let owed = Owed {
             request: Some(request),
             is_urgent,
-            ..Self::fresh(Party::Call(ticket), awaits, position, at)
+            ..Owed::new(Party::Call(ticket), awaits, position, at)
         };
         self.owed.push_back(owed);
     }
@@ -245,7 +153,7 @@ impl<P: Protocol> Replies<P> {
         if awaits.patterns().is_empty() {
             return;
         }
-        let mut owed = Self::fresh(party, awaits.clone(), position, at);
+        let mut owed = Owed::new(party, awaits.clone(), position, at);
         write_off_at.into_iter().for_each(|at| owed.give_up(at));
         // Repeats of a stop share one entry, in the place of the last, unless a like request lies between them.
         let last_alike = self.owed.iter().rposition(|owed| owed.awaits.is_like(awaits.patterns()));
@@ -253,26 +161,6 @@ impl<P: Protocol> Replies<P> {
             last_alike.filter(|index| self.owed[*index].party == party && self.owed[*index].is_open_stop());
         let earlier = earlier.and_then(|index| self.owed.remove(index));
         self.owed.push_back(earlier.map_or(owed, |it| Owed { replies_owed: it.replies_owed + 1, ..it }));
-    }
-
-    fn fresh(party: Party, awaits: Awaits<P::Pattern>, position: u64, at: Instant) -> Owed<P> {
-        Owed {
-            party,
-            request: None,
-            follows: None,
-            awaits,
-            position,
-            first_sent: at,
-            last_sent: at,
-            sends: 1,
-            replies_owed: 1,
-            lines: Vec::new(),
-            next_line: 0,
-            standing: Standing::Awaited,
-            write_off_at: None,
-            is_urgent: false,
-            is_stopped: false,
-        }
     }
 
     fn outdate_readings(&mut self) {
@@ -461,7 +349,7 @@ impl<P: Protocol> Replies<P> {
         if self.spare_lines.follows(&kind).unwrap_or(may_go_on)
             && !self.acknowledgements.patterns().is_empty()
         {
-            let mut spare = Self::fresh(party, self.acknowledgements.clone(), 0, now);
+            let mut spare = Owed::new(party, self.acknowledgements.clone(), 0, now);
             (spare.standing, spare.write_off_at) = (Standing::Spare, Some(now + self.spare_wait));
             self.owed.retain(|owed| owed.standing != Standing::Spare);
             self.owed.push_front(Owed { follows: Some(kind.clone()), ..spare });

@@ -11,7 +11,7 @@
 //! 3. `timer`, the real-time thread that brings the time.
 //! 4. [`guard`], the second process, which stops the machine when this one cannot.
 //!
-//! `docs/safety.md` lists the promises S1 to S13 that the comments and tests cite.
+//! `docs/safety.md` lists the promises S1 to S15 that the comments and tests cite.
 
 mod actuator;
 pub mod guard;
