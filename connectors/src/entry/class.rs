@@ -121,6 +121,7 @@ pub(crate) struct Setup<'a> {
     /// `maxBlindMs`.
     pub max_blind: Duration,
     /// See [`Connector::error_class`].
+    #[cfg_attr(not(feature = "web"), allow(dead_code, reason = "only services have a class of their own"))]
     pub error_class: &'static str,
 }
 
