@@ -7,4 +7,5 @@ pub mod memory;
 pub mod run;
 pub mod status;
 pub mod store;
+pub mod text;
 pub mod trace;

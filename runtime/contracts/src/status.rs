@@ -9,8 +9,6 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-const BYTE_ORDER_MARK: char = '\u{feff}';
-
 /// Where a skill stands in its life. Only an approved skill runs by name or from a trigger.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum SkillStatus {
@@ -106,13 +104,13 @@ pub fn lines(source: &str) -> impl Iterator<Item = (Range<usize>, bool)> {
     })
 }
 
-/// Trims what JavaScript calls white space, because signatures are defined in its terms.
+/// Trims what JavaScript calls white space, which includes the byte-order mark, because signatures are defined in its terms.
 fn trim(text: &str) -> &str {
-    text.trim_matches(|c: char| c == BYTE_ORDER_MARK || (c.is_whitespace() && c != '\u{85}'))
+    text.trim_matches(|c: char| c == '\u{feff}' || (c.is_whitespace() && c != '\u{85}'))
 }
 
 fn text_start(source: &str) -> usize {
-    if source.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len_utf8() } else { 0 }
+    source.len() - crate::text::strip_bom_bytes(source.as_bytes()).len()
 }
 
 /// The place of each `# key:` line of the header, without its line ending.

@@ -11,7 +11,7 @@ const SECRET_PREFIX: &str = "SKILLSCRIPT_SECRET_";
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const IN_QUERY: &AsciiSet = &IN_PATH.add(b'~').remove(b'*');
 
-/// A secret this long is masked wherever it turns up. A shorter one could be part of an honest reading, so it is
+/// A secret this long is masked wherever it turns up. A shorter one could be part of an ordinary reading, so it is
 /// masked only in what comes back from an op that was given it.
 const UNMISTAKABLE_BYTES: usize = 8;
 /// A secret this long is masked in text that no skill reads, and a credential if it is neither a word nor a number.

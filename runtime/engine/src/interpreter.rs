@@ -18,20 +18,20 @@ const STEPS_PER_EFFECT: usize = 32;
 struct Walk<'f> {
     /// What is left of the innermost block.
     rest: slice::Iter<'f, Op>,
-    open: Vec<Open<'f>>,
+    open: Vec<OpenBlock<'f>>,
     last_bound: Option<Slot>,
 }
 
 /// An `if` or `foreach` whose block is being walked.
-struct Open<'f> {
+struct OpenBlock<'f> {
     op: &'f Op,
     started_ms: u64,
     /// What follows it.
     after: slice::Iter<'f, Op>,
-    repeat: Option<Repeat<'f>>,
+    foreach: Option<Loop<'f>>,
 }
 
-struct Repeat<'f> {
+struct Loop<'f> {
     variable: Slot,
     list: Value,
     next: usize,
@@ -46,10 +46,10 @@ impl<'f> Walk<'f> {
     /// The ops that are still to come, in their order. Those of a loop that has more passes come once more.
     fn ahead(&self) -> impl Iterator<Item = &'f Op> + Clone {
         let outer = self.open.iter().rev().flat_map(|open| {
-            let repeat = open.repeat.as_ref();
-            let repeat =
-                repeat.filter(|repeat| repeat.list.as_list().is_some_and(|all| repeat.next < all.len()));
-            repeat.map_or(&[][..], |repeat| repeat.body).iter().chain(open.after.clone())
+            let foreach = open.foreach.as_ref();
+            let foreach =
+                foreach.filter(|foreach| foreach.list.as_list().is_some_and(|all| foreach.next < all.len()));
+            foreach.map_or(&[][..], |foreach| foreach.body).iter().chain(open.after.clone())
         });
         self.rest.clone().chain(outer)
     }
@@ -71,7 +71,7 @@ impl<'f> Frame<'f, '_> {
         let mut walk = Walk { rest: ops.iter(), open: Vec::new(), last_bound: None };
         let mut outcome = self.walk(target, &mut walk).await;
         for open in walk.open.iter().rev() {
-            open.repeat.iter().for_each(|repeat| self.release_list(&repeat.list));
+            open.foreach.iter().for_each(|foreach| self.release_list(&foreach.list));
             outcome = self.end_op(open.op, open.started_ms, outcome);
         }
         outcome.map(|()| walk.last_bound)
@@ -150,9 +150,9 @@ impl<'f> Frame<'f, '_> {
             Action::Foreach(variable, items, body) => {
                 let (list, mark) = (self.evaluator().items(items)?, self.variables.mark());
                 self.hold_list(&list)?;
-                let repeat =
-                    Repeat { variable: *variable, list, next: 0, body, mark, bound_before: walk.last_bound };
-                self.open(op, &[], Some(repeat), walk);
+                let foreach =
+                    Loop { variable: *variable, list, next: 0, body, mark, bound_before: walk.last_bound };
+                self.open(op, &[], Some(foreach), walk);
             }
             Action::Unexpanded(name) => {
                 let message = format!("`inline` names `{name}`, and no data skill has that name");
@@ -164,23 +164,23 @@ impl<'f> Frame<'f, '_> {
         Ok(())
     }
 
-    fn open(&self, op: &'f Op, block: &'f [Op], repeat: Option<Repeat<'f>>, walk: &mut Walk<'f>) {
+    fn open(&self, op: &'f Op, block: &'f [Op], foreach: Option<Loop<'f>>, walk: &mut Walk<'f>) {
         let after = std::mem::replace(&mut walk.rest, block.iter());
-        walk.open.push(Open { op, started_ms: self.session.pace.elapsed_ms, after, repeat });
+        walk.open.push(OpenBlock { op, started_ms: self.session.pace.elapsed_ms, after, foreach });
     }
 
     /// Starts the next pass of the innermost loop, or else leaves the innermost block.
     #[inline]
     fn end_block(&mut self, walk: &mut Walk<'f>) -> Result<(), Halt> {
-        if let Some(Open { repeat: Some(repeat), .. }) = walk.open.last_mut() {
-            if let Some(item) = repeat.list.as_list().and_then(|items| items.get(repeat.next)) {
-                self.variables.set(repeat.variable, item.clone())?;
-                repeat.next += 1;
-                (walk.rest, walk.last_bound) = (repeat.body.iter(), repeat.bound_before);
+        if let Some(OpenBlock { foreach: Some(foreach), .. }) = walk.open.last_mut() {
+            if let Some(item) = foreach.list.as_list().and_then(|items| items.get(foreach.next)) {
+                self.variables.set(foreach.variable, item.clone())?;
+                foreach.next += 1;
+                (walk.rest, walk.last_bound) = (foreach.body.iter(), foreach.bound_before);
                 return Ok(());
             }
-            self.variables.unset_since(repeat.mark);
-            self.release_list(&repeat.list);
+            self.variables.unset_since(foreach.mark);
+            self.release_list(&foreach.list);
         }
         let open = walk.open.pop().expect("only an open block ends");
         walk.rest = open.after;

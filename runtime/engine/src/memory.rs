@@ -15,7 +15,7 @@ const FREE_WORK_BYTES: usize = 160 << 10;
 /// Shorter text makes too small a tree to count.
 const LONG_TEXT_BYTES: usize = 1 << 10;
 /// A tree of the smallest objects takes about this many times the size that it counts for.
-const MOST_GROWTH: usize = 20;
+const MAX_GROWTH: usize = 20;
 /// A result is there three times at once: as itself, in its trace or its answer, and as the JSON text of that.
 const RESULT_COPIES: usize = 3;
 
@@ -48,7 +48,7 @@ impl RunMemory {
 
     /// An op may hold what it goes through twice: in a buffer, and in the value that is made from that.
     #[cold]
-    fn cover_work(&mut self) -> Result<(), EvalError> {
+    fn reserve_for_work(&mut self) -> Result<(), EvalError> {
         let wanted = self.worked.min(self.value_bytes).next_multiple_of(STEP_BYTES).max(self.covered);
         self.borrow(2 * (wanted - self.covered)).map(|()| self.covered = wanted)
     }
@@ -90,7 +90,7 @@ impl Meter for Session<'_> {
         self.pace.spend(bytes)?;
         let memory = &mut self.memory;
         memory.worked = memory.worked.saturating_add(bytes);
-        if memory.worked > memory.covered { memory.cover_work() } else { Ok(()) }
+        if memory.worked > memory.covered { memory.reserve_for_work() } else { Ok(()) }
     }
 
     #[inline]
@@ -99,8 +99,7 @@ impl Meter for Session<'_> {
             return Ok(());
         }
         // Parsing ends at the limit of a value, however long the text is.
-        let bytes =
-            json::tree_bytes(text.as_bytes()).min(self.memory.value_bytes.saturating_mul(MOST_GROWTH));
+        let bytes = json::tree_bytes(text.as_bytes()).min(self.memory.value_bytes.saturating_mul(MAX_GROWTH));
         // As work, it also brings forward the yield at which the memory goes back.
         self.pace.spend(bytes)?;
         self.memory.borrow(bytes)

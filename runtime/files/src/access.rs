@@ -4,8 +4,9 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 
-use rustix::fs::{AtFlags, FileType, Gid, Mode, Stat, Uid, chmod, chownat, fchmod, fstat, stat};
-use rustix::process::geteuid;
+use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::sys::stat::{FchmodatFlags, FileStat, Mode, SFlag, fchmod, fchmodat, fstat, stat};
+use nix::unistd::{Gid, Uid, fchownat, geteuid};
 
 const STICKY: u32 = 0o1000;
 const FILE_BITS: u32 = 0o666;
@@ -26,7 +27,7 @@ impl Access {
         Ok(Self::inside(&stat(path)?))
     }
 
-    pub(crate) fn inside(folder: &Stat) -> Self {
+    pub(crate) fn inside(folder: &FileStat) -> Self {
         match folder.st_mode & STICKY != 0 && folder.st_mode & 0o002 != 0 {
             true => Self { owner: None, mode: 0o777 },
             false => Self { owner: Some(owner_of(folder)), mode: folder.st_mode & FOLDER_BITS | 0o700 },
@@ -44,7 +45,7 @@ impl Access {
     /// The access for a file that takes the place of `old`.
     pub(crate) fn replacing(self, old: impl AsFd) -> io::Result<Self> {
         let old = fstat(old)?;
-        if FileType::from_raw_mode(old.st_mode) != FileType::RegularFile {
+        if old.st_mode & SFlag::S_IFMT.bits() != SFlag::S_IFREG.bits() {
             return Ok(self);
         }
         if geteuid().is_root() || geteuid().as_raw() == old.st_uid {
@@ -55,11 +56,11 @@ impl Access {
     }
 
     pub(crate) fn file_mode(self) -> Mode {
-        Mode::from_raw_mode(self.mode & FILE_BITS)
+        Mode::from_bits_truncate(self.mode & FILE_BITS)
     }
 
     pub(crate) fn folder_mode(self) -> Mode {
-        Mode::from_raw_mode(self.mode & FOLDER_BITS)
+        Mode::from_bits_truncate(self.mode & FOLDER_BITS)
     }
 
     /// Hands over what was just made. A refusal is no error, since some filesystems have no owners or modes.
@@ -68,7 +69,7 @@ impl Access {
     pub(crate) fn give(self, made: impl AsFd, mode: Mode) -> io::Result<()> {
         let found = fstat(&made)?;
         self.give_owner(&made, &found);
-        if self.owner.is_some() && Mode::from_raw_mode(found.st_mode) != mode {
+        if self.owner.is_some() && Mode::from_bits_truncate(found.st_mode) != mode {
             _ = fchmod(made, mode);
         }
         Ok(())
@@ -81,19 +82,25 @@ impl Access {
             self.give_owner(made, &found);
             if let Some(mode) = mode {
                 // `fchmod` takes no such descriptor.
-                _ = chmod(format!("/proc/self/fd/{}", made.as_fd().as_raw_fd()), Mode::from_raw_mode(mode));
+                let path = format!("/proc/self/fd/{}", made.as_fd().as_raw_fd());
+                _ = fchmodat(
+                    AT_FDCWD,
+                    path.as_str(),
+                    Mode::from_bits_truncate(mode),
+                    FchmodatFlags::FollowSymlink,
+                );
             }
         }
         Ok(())
     }
 
-    fn give_owner(self, made: impl AsFd, found: &Stat) {
+    fn give_owner(self, made: impl AsFd, found: &FileStat) {
         if let Some((user, group)) = self.owner.filter(|owner| *owner != owner_of(found)) {
-            _ = chownat(made, "", geteuid().is_root().then_some(user), Some(group), AtFlags::EMPTY_PATH);
+            _ = fchownat(made, "", geteuid().is_root().then_some(user), Some(group), AtFlags::AT_EMPTY_PATH);
         }
     }
 }
 
-fn owner_of(file: &Stat) -> (Uid, Gid) {
+fn owner_of(file: &FileStat) -> (Uid, Gid) {
     (Uid::from_raw(file.st_uid), Gid::from_raw(file.st_gid))
 }

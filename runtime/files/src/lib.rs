@@ -17,8 +17,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, OFlags, linkat, renameat, unlinkat};
-use rustix::io::Errno;
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, renameat};
+use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 
 pub use access::Access;
 use place::Place;
@@ -26,13 +27,13 @@ pub use place::resolve;
 
 /// Reads a file whose content may be kept or quoted, so root follows only the links that [`resolve`] allows.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
-    read_all(place::open_existing(&resolve(path)?, OFlags::empty())?)
+    read_all(place::open_existing(&resolve(path)?, OFlag::empty())?)
 }
 
 /// As [`read`], for a file that only the runtime makes. A link, a pipe or a device in its place is an error.
 pub fn read_regular(path: &Path) -> io::Result<Vec<u8>> {
     let (folder, name) = place::split(path)?;
-    let file = place::open_existing(&resolve(folder)?.join(name), OFlags::NONBLOCK | OFlags::NOCTTY)?;
+    let file = place::open_existing(&resolve(folder)?.join(name), OFlag::O_NONBLOCK | OFlag::O_NOCTTY)?;
     if file.metadata()?.is_file() {
         read_all(file)
     } else {
@@ -64,7 +65,7 @@ pub fn create_new(path: &Path) -> io::Result<File> {
 
 /// As [`create_new`], for a file that belongs to a home and lies outside it, in a folder that exists.
 pub fn create_outside(path: &Path, access: Access) -> io::Result<File> {
-    place::create(CWD, path.as_os_str(), access)
+    place::create(AT_FDCWD, path.as_os_str(), access)
 }
 
 /// Opens a file to read it and to add to its end. It is made if it is missing.
@@ -72,7 +73,7 @@ pub fn append(path: &Path) -> io::Result<File> {
     let place = Place::of(&resolve(path)?)?;
     match place.create(&place.name, place.access()?) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-        _ => Ok(place.open(OFlags::RDWR | OFlags::APPEND)?.into()),
+        _ => Ok(place.open(OFlag::O_RDWR | OFlag::O_APPEND)?.into()),
     }
 }
 
@@ -80,25 +81,27 @@ pub fn append(path: &Path) -> io::Result<File> {
 ///
 /// A file that exists keeps its own owner, group and access.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    Place::of(&resolve(path)?)?.replace(draft_name().as_ref(), bytes)
+    Place::of(&resolve(path)?)?.replace(temporary_name().as_ref(), bytes)
 }
 
-/// As [`replace`], for a file that one process writes often. Its draft is always `NAME.new`, so kills leave only one.
+/// As [`replace`], for a file that one process writes often. Its temporary file is always `NAME.new`,
+/// so repeated kills leave only one behind.
 pub fn replace_as_sole_writer(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let place = Place::of_name(path)?;
-    let draft = Path::new(&place.name).with_added_extension("new");
-    match unlinkat(&place.folder, &draft, AtFlags::empty()) {
-        Ok(()) | Err(Errno::NOENT) => place.replace(draft.as_os_str(), bytes),
+    let temporary = Path::new(&place.name).with_added_extension("new");
+    match unlinkat(&place.folder, &temporary, UnlinkatFlags::NoRemoveDir) {
+        Ok(()) | Err(Errno::ENOENT) => place.replace(temporary.as_os_str(), bytes),
         Err(error) => Err(error.into()),
     }
 }
 
 /// Writes a new file that only its owner can ever read. It appears whole, and replaces nothing.
 pub fn create_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let (place, draft) = (Place::of_name(path)?, draft_name());
-    let written = fill(place.create(draft.as_ref(), place.access()?.private())?, bytes)
-        .and_then(|()| Ok(linkat(&place.folder, &draft, &place.folder, &place.name, AtFlags::empty())?));
-    _ = unlinkat(&place.folder, &draft, AtFlags::empty());
+    let (place, temporary) = (Place::of_name(path)?, temporary_name());
+    let written = fill(place.create(temporary.as_ref(), place.access()?.private())?, bytes).and_then(|()| {
+        Ok(linkat(&place.folder, &*temporary, &place.folder, &*place.name, AtFlags::empty())?)
+    });
+    _ = unlinkat(&place.folder, &*temporary, UnlinkatFlags::NoRemoveDir);
     written.and_then(|()| place.sync())
 }
 
@@ -106,16 +109,16 @@ pub fn create_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
 /// SQLite's log. With a `mode`, it gets that too. A link is not followed, and no lock on the file is disturbed.
 pub fn adopt(path: &Path, mode: Option<u32>) -> io::Result<()> {
     let place = Place::of_name(path)?;
-    place.access()?.adopt(&place.open(OFlags::PATH)?, mode)
+    place.access()?.adopt(&place.open(OFlag::O_PATH)?, mode)
 }
 
 impl Place {
-    fn replace(&self, draft: &OsStr, bytes: &[u8]) -> io::Result<()> {
+    fn replace(&self, temporary: &OsStr, bytes: &[u8]) -> io::Result<()> {
         let inherited = self.access()?;
-        let access = self.open(OFlags::PATH).map_or(Ok(inherited), |old| inherited.replacing(&old))?;
-        fill(self.create(draft, access)?, bytes)
-            .and_then(|()| Ok(renameat(&self.folder, draft, &self.folder, &self.name)?))
-            .inspect_err(|_| _ = unlinkat(&self.folder, draft, AtFlags::empty()))?;
+        let access = self.open(OFlag::O_PATH).map_or(Ok(inherited), |old| inherited.replacing(&old))?;
+        fill(self.create(temporary, access)?, bytes)
+            .and_then(|()| Ok(renameat(&self.folder, temporary, &self.folder, &*self.name)?))
+            .inspect_err(|_| _ = unlinkat(&self.folder, temporary, UnlinkatFlags::NoRemoveDir))?;
         self.sync()
     }
 }
@@ -125,6 +128,6 @@ fn fill(mut file: File, bytes: &[u8]) -> io::Result<()> {
     file.sync_all()
 }
 
-fn draft_name() -> String {
+fn temporary_name() -> String {
     format!(".tmp{:016x}", RandomState::new().hash_one(std::process::id()))
 }

@@ -9,9 +9,10 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{CWD, Mode, OFlags, fstat, fsync, mkdirat, openat};
-use rustix::io::Errno;
-use rustix::process::geteuid;
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, openat};
+use nix::sys::stat::{Mode, fstat, mkdirat};
+use nix::unistd::{fsync, geteuid};
 
 use crate::Access;
 
@@ -36,7 +37,7 @@ fn follow(mut reached: PathBuf, path: &Path, links: &mut u32) -> io::Result<Path
                 let next = reached.join(component);
                 reached = match fs::symlink_metadata(&next).ok().filter(fs::Metadata::is_symlink) {
                     None => next,
-                    Some(_) if *links == MAX_LINKS => return Err(Errno::LOOP.into()),
+                    Some(_) if *links == MAX_LINKS => return Err(Errno::ELOOP.into()),
                     Some(link) => {
                         *links += 1;
                         let target = follow(reached, &fs::read_link(&next)?, links)?;
@@ -66,42 +67,42 @@ fn check_link(link: &Path, maker: u32, target: &Path) -> io::Result<()> {
 
 /// Opens the folder at a resolved path, and makes those that are missing.
 pub(crate) fn open_folder(path: &Path) -> io::Result<OwnedFd> {
-    let root = open(CWD, "/".as_ref(), OFlags::PATH | OFlags::DIRECTORY)?;
+    let root = open(AT_FDCWD, "/".as_ref(), OFlag::O_PATH | OFlag::O_DIRECTORY)?;
     path.iter().skip(1).try_fold(root, |folder, name| enter(&folder, name, |access| access))
 }
 
 /// Opens the file at a resolved path to read it. This makes nothing.
-pub(crate) fn open_existing(path: &Path, flags: OFlags) -> io::Result<File> {
-    let ((folder, name), way) = (split(path)?, OFlags::PATH | OFlags::DIRECTORY);
-    let root = open(CWD, "/".as_ref(), way)?;
+pub(crate) fn open_existing(path: &Path, flags: OFlag) -> io::Result<File> {
+    let ((folder, name), way) = (split(path)?, OFlag::O_PATH | OFlag::O_DIRECTORY);
+    let root = open(AT_FDCWD, "/".as_ref(), way)?;
     let folder = folder.iter().skip(1).try_fold(root, |folder, name| open(&folder, name, way))?;
-    Ok(open(&folder, name, flags | OFlags::RDONLY)?.into())
+    Ok(open(&folder, name, flags | OFlag::O_RDONLY)?.into())
 }
 
 /// Opens the folder `name`. If it is missing, it is made with what `narrow` leaves of its parent's access.
 pub(crate) fn enter(parent: &OwnedFd, name: &OsStr, narrow: fn(Access) -> Access) -> io::Result<OwnedFd> {
-    match open(parent, name, OFlags::PATH | OFlags::DIRECTORY) {
-        Err(Errno::NOENT) => {}
+    match open(parent, name, OFlag::O_PATH | OFlag::O_DIRECTORY) {
+        Err(Errno::ENOENT) => {}
         found => return Ok(found?),
     }
     let access = narrow(Access::inside(&fstat(parent)?));
-    let made = match mkdirat(parent, name, access.folder_mode() - Mode::SGID) {
-        Err(Errno::EXIST) => false,
+    let made = match mkdirat(parent, name, access.folder_mode() - Mode::S_ISGID) {
+        Err(Errno::EEXIST) => false,
         made => made.map(|()| true)?,
     };
-    let folder = open(parent, name, OFlags::RDONLY | OFlags::DIRECTORY)?;
+    let folder = open(parent, name, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?;
     if made {
         access.give(&folder, access.folder_mode())?;
     }
     Ok(folder)
 }
 
-fn open(folder: impl AsFd, name: &OsStr, flags: OFlags) -> Result<OwnedFd, Errno> {
-    openat(folder, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+fn open(folder: impl AsFd, name: &OsStr, flags: OFlag) -> Result<OwnedFd, Errno> {
+    openat(folder, name, flags | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty())
 }
 
 pub(crate) fn create(folder: impl AsFd, name: &OsStr, access: Access) -> io::Result<File> {
-    let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
     let file = openat(folder, name, flags, access.file_mode())?;
     access.give(&file, access.file_mode())?;
     Ok(file.into())
@@ -131,7 +132,7 @@ impl Place {
         Ok(Access::inside(&fstat(&self.folder)?))
     }
 
-    pub(crate) fn open(&self, flags: OFlags) -> Result<OwnedFd, Errno> {
+    pub(crate) fn open(&self, flags: OFlag) -> Result<OwnedFd, Errno> {
         open(&self.folder, &self.name, flags)
     }
 
@@ -142,7 +143,7 @@ impl Place {
 
     /// Makes the folder's names last through a power cut.
     pub(crate) fn sync(&self) -> io::Result<()> {
-        Ok(fsync(open(&self.folder, ".".as_ref(), OFlags::RDONLY)?)?)
+        Ok(fsync(open(&self.folder, ".".as_ref(), OFlag::O_RDONLY)?)?)
     }
 }
 

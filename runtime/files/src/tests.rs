@@ -2,7 +2,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, lchown, symlink};
 use std::os::unix::net::UnixListener;
 
-use rustix::process::geteuid;
+use nix::unistd::geteuid;
 use tempfile::TempDir;
 
 use super::*;

@@ -123,9 +123,9 @@ pub(crate) fn quoted(text: &str) -> String {
 
 /// Names for a message, as many as a reader would look through.
 pub(crate) fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    const MOST: usize = 20;
+    const MAX_NAMES: usize = 20;
     let mut names = names.into_iter();
-    let mut shown: Vec<String> = names.by_ref().take(MOST).map(quoted).collect();
+    let mut shown: Vec<String> = names.by_ref().take(MAX_NAMES).map(quoted).collect();
     shown.extend(names.next().map(|_| "and more".to_owned()));
     if shown.is_empty() { "none".to_owned() } else { shown.join(", ") }
 }
@@ -133,11 +133,12 @@ pub(crate) fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
 /// The candidate that `written` is most likely a slip for.
 pub(crate) fn closest<'a>(written: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // Each comparison takes quadratic time, so their number and their size are both bounded.
-    const MOST: usize = 200;
+    const MAX_NAMES: usize = 200;
     const LONGEST: usize = 40;
     let written = Some(written).filter(|written| written.len() <= LONGEST)?.to_lowercase();
     let slips = (written.len() / 3).clamp(1, 2);
-    let near = candidates.into_iter().take(MOST).filter(|name| name.len().abs_diff(written.len()) <= slips);
+    let near =
+        candidates.into_iter().take(MAX_NAMES).filter(|name| name.len().abs_diff(written.len()) <= slips);
     let scored = near.map(|name| (strsim::osa_distance(&written, &name.to_lowercase()), name));
     scored.filter(|(distance, _)| *distance <= slips).min().map(|(_, name)| name)
 }

@@ -26,8 +26,8 @@ const SETTINGS: &str = "
     SELECT 1 FROM sqlite_schema LIMIT 0;";
 /// Small pages and a small cache suit a controller: most commits change a few bytes in each of several trees.
 pub(crate) const PAGE_BYTES: u32 = 2048;
-const OPEN_PATIENCE: Duration = Duration::from_secs(5);
-const OPEN_PAUSE: Duration = Duration::from_millis(25);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(5);
+const OPEN_RETRY_INTERVAL: Duration = Duration::from_millis(25);
 
 /// Opens a file that exists, and sets nothing.
 pub(crate) fn open(path: &Path) -> rusqlite::Result<Connection> {
@@ -40,13 +40,14 @@ pub(crate) fn connect(path: &Path) -> rusqlite::Result<Connection> {
     connection.pragma_update(None, "page_size", PAGE_BYTES)?;
     connection.set_transaction_behavior(TransactionBehavior::Immediate);
     // When two processes switch a new file to WAL at once, SQLite fails one of them without waiting.
-    let give_up = Instant::now() + OPEN_PATIENCE;
+    let deadline = Instant::now() + OPEN_TIMEOUT;
     loop {
         match connection.execute_batch(SETTINGS) {
             Err(error)
-                if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && Instant::now() < give_up =>
+                if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+                    && Instant::now() < deadline =>
             {
-                std::thread::sleep(OPEN_PAUSE);
+                std::thread::sleep(OPEN_RETRY_INTERVAL);
             }
             outcome => break outcome?,
         }
@@ -76,7 +77,7 @@ pub(crate) fn is_damage(error: &rusqlite::Error) -> bool {
 }
 
 /// Moves a damaged database out of the way, with its log, puts any `successor` in its place, and returns its new name.
-pub(crate) fn retire(path: &Path, successor: Option<&Path>) -> io::Result<PathBuf> {
+pub(crate) fn move_aside(path: &Path, successor: Option<&Path>) -> io::Result<PathBuf> {
     let kept = free_damaged_name(path);
     // With a second name for the old file, there is no moment at which another process would begin an empty one.
     if successor.is_none() || fs::hard_link(path, &kept).is_err() {
@@ -92,7 +93,7 @@ pub(crate) fn retire(path: &Path, successor: Option<&Path>) -> io::Result<PathBu
 /// Sets a database of skills or data aside if it is too damaged to open. Only the home's owner may do this.
 pub fn set_aside_if_unreadable(path: &Path) -> Result<(), StoreError> {
     match connect(path) {
-        Err(error) if is_damage(&error) => retire(path, None)
+        Err(error) if is_damage(&error) => move_aside(path, None)
             .map(drop)
             .map_err(|cause| fault(path, format_args!("{error}, and it cannot be moved aside: {cause}"))),
         _ => Ok(()),

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use skillrt_contracts::store::StoreError;
+use skillrt_contracts::text::strip_bom_bytes;
 
-use crate::file::{fault, if_present, set_aside, write_atomically};
+use crate::file::{fault, if_present, set_aside};
 
 /// Version 1 lacks only `enabled`.
 const SCHEMA_VERSION: u32 = 2;
@@ -61,14 +62,13 @@ pub fn load(path: &Path) -> Result<Vec<StoredTrigger>, StoreError> {
     ))
 }
 
-/// The triggers that [`load`] would give, for an onlooker: the file is left as it is.
+/// The triggers that [`load`] would give, for a process that only reads: a damaged file is left in place.
 pub fn peek(path: &Path) -> Vec<StoredTrigger> {
     skillrt_files::read(path).ok().and_then(|bytes| decode(&bytes).ok()).unwrap_or_default()
 }
 
 fn decode(bytes: &[u8]) -> Result<Vec<StoredTrigger>, String> {
-    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    match serde_json::from_slice(json).map_err(|error| error.to_string())? {
+    match serde_json::from_slice(strip_bom_bytes(bytes)).map_err(|error| error.to_string())? {
         TriggerFile { schema_version: 1..=SCHEMA_VERSION, triggers } => Ok(triggers),
         TriggerFile { schema_version, .. } => Err(format!("schema_version {schema_version} is unknown")),
     }
@@ -78,7 +78,7 @@ fn decode(bytes: &[u8]) -> Result<Vec<StoredTrigger>, String> {
 pub fn save(path: &Path, triggers: &[StoredTrigger]) -> Result<(), StoreError> {
     let file = TriggerFile { schema_version: SCHEMA_VERSION, triggers };
     let json = serde_json::to_string_pretty(&file).map_err(|error| fault(path, error))? + "\n";
-    write_atomically(path, json.as_bytes()).map_err(|error| fault(path, error))
+    skillrt_files::replace(path, json.as_bytes()).map_err(|error| fault(path, error))
 }
 
 #[cfg(test)]

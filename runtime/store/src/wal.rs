@@ -1,6 +1,6 @@
-//! The `-wal` and `-shm` files of an open database, which somebody may take for litter and delete.
+//! The `-wal` and `-shm` files of an open database, which somebody may delete as if they were left over.
 //!
-//! SQLite then goes on committing to a file that no other process can see, and that goes with this process.
+//! SQLite then goes on committing to a file that no other process can see, and that is lost when this process ends.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

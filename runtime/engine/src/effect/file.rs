@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use base64::Engine;
-use rustix::io::Errno;
+use nix::errno::Errno;
 use skillrt_lang::program::{Effect, Template, Value};
 use tokio::fs::File;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 
 use super::past_limit;
-use super::path::{Access, Fence, OpenError, Opened};
+use super::path::{Access, OpenError, Opened, PathPolicy};
 use super::read::{into_text, limit_behind, read_at_most};
 use crate::Policy;
 use crate::frame::Frame;
@@ -86,9 +86,10 @@ fn halt(verb: &str, path: &str, error: &OpenError) -> Halt {
 }
 
 async fn open(policy: &Policy, path: &str, access: Access) -> Result<Opened, OpenError> {
-    let fence = Fence { allowed: policy.fs_allowlist.clone(), protected: policy.protected_paths.clone() };
+    let paths =
+        PathPolicy { allowed: policy.fs_allowlist.clone(), protected: policy.protected_paths.clone() };
     let path = PathBuf::from(path);
-    tokio::task::spawn_blocking(move || fence.open(&path, access)).await.map_err(io::Error::from)?
+    tokio::task::spawn_blocking(move || paths.open(&path, access)).await.map_err(io::Error::from)?
 }
 
 async fn read(policy: &Policy, path: &str, limit: usize) -> Result<Vec<u8>, OpenError> {
@@ -101,7 +102,7 @@ async fn read(policy: &Policy, path: &str, limit: usize) -> Result<Vec<u8>, Open
 async fn write(policy: &Policy, path: &str, content: &[u8]) -> Result<(), OpenError> {
     loop {
         match open(policy, path, Access::Write).await {
-            Err(OpenError::Io(error)) if Errno::from_io_error(&error) == Some(Errno::NXIO) => {
+            Err(OpenError::Io(error)) if error.raw_os_error() == Some(Errno::ENXIO as i32) => {
                 tokio::time::sleep(FIFO_RETRY).await;
             }
             Err(error) => return Err(error),

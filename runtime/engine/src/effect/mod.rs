@@ -15,6 +15,7 @@ mod wait_check;
 
 use serde_json::json;
 use skillrt_contracts::run::Fallback;
+use skillrt_contracts::text::strip_bom;
 use skillrt_lang::program::{Effect, EffectKind, EvalError, Evaluator, Meter, Slot, Target, Template, Value};
 
 use crate::Limits;
@@ -74,7 +75,7 @@ impl<'a> Frame<'_, 'a> {
 
     async fn perform(&mut self, effect: &Effect, slot: Slot) -> Result<Option<Value>, Halt> {
         if self.session.request.mechanical {
-            return self.rehearse(effect, slot);
+            return self.preview_effect(effect, slot);
         }
         // The rarer effects are boxed, to keep the future of every run small.
         Ok(Some(match &effect.kind {
@@ -158,7 +159,7 @@ impl<'a> Frame<'_, 'a> {
 
     fn json_parse(&mut self, text: &Template) -> Result<Value, Halt> {
         let text = self.evaluator().text(text)?;
-        let text = text.trim_matches(|character: char| character.is_whitespace() || character == '\u{feff}');
+        let text = strip_bom(text.trim()).trim_start();
         self.session.before_parsing(text).map_err(|limit| past_limit(limit, "json_parse"))?;
         let parsed = Value::parse(text, self.session.setup.limits.of_a_value());
         parsed.map_err(|limit| past_limit(limit, "json_parse"))?.map_err(|error| {

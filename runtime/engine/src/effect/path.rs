@@ -8,8 +8,9 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
-use rustix::io::Errno;
+use nix::errno::Errno;
+use nix::fcntl::{self, AtFlags, OFlag, openat};
+use nix::sys::stat::{FileStat, Mode, SFlag, fstat, fstatat, mkdirat};
 
 const LONGEST_PATH: usize = 4096;
 
@@ -20,7 +21,7 @@ pub(super) enum Access {
 }
 
 /// Where file ops may go.
-pub(super) struct Fence {
+pub(super) struct PathPolicy {
     pub(super) allowed: Vec<PathBuf>,
     pub(super) protected: Vec<PathBuf>,
 }
@@ -49,21 +50,21 @@ impl From<Errno> for OpenError {
     }
 }
 
-impl Fence {
+impl PathPolicy {
     /// To write, this makes the missing directories and the file, and empties a regular one.
     pub(super) fn open(&self, path: &Path, access: Access) -> Result<Opened, OpenError> {
         let path = self.check(path, access)?;
-        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::ISDIR)?;
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EISDIR)?;
         let directory = open_directory(parent, access)?;
         // Merely opening a device can act on it, as it resets many a board.
-        if let Ok(found) = fs::statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW) {
-            refuse_device(FileType::from_raw_mode(found.st_mode))?;
+        if let Ok(found) = fstatat(&directory, name, AtFlags::AT_SYMLINK_NOFOLLOW) {
+            refuse_device(&found)?;
         }
-        let mode = if access == Access::Write { OFlags::WRONLY | OFlags::CREATE } else { OFlags::RDONLY };
-        let flags = mode | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let file = File::from(fs::openat(&directory, name, flags, Mode::from_raw_mode(0o666))?);
-        match refuse_device(FileType::from_raw_mode(fs::fstat(&file)?.st_mode))? {
-            FileType::Fifo => Ok(Opened::Fifo(file)),
+        let mode = if access == Access::Write { OFlag::O_WRONLY | OFlag::O_CREAT } else { OFlag::O_RDONLY };
+        let flags = mode | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+        let file = File::from(openat(&directory, name, flags, Mode::from_bits_truncate(0o666))?);
+        match refuse_device(&fstat(&file)?)? {
+            SFlag::S_IFIFO => Ok(Opened::Fifo(file)),
             _ if access == Access::Write => Ok(file.set_len(0).map(|()| Opened::Regular(file))?),
             _ => Ok(Opened::Regular(file)),
         }
@@ -71,7 +72,7 @@ impl Fence {
 
     fn check(&self, path: &Path, access: Access) -> Result<PathBuf, OpenError> {
         if path.as_os_str().len() > LONGEST_PATH {
-            return Err(Errno::NAMETOOLONG.into());
+            return Err(Errno::ENAMETOOLONG.into());
         }
         let path = resolve(path).map_err(|_| OpenError::Outside)?;
         let is_under = |roots: &[PathBuf]| {
@@ -117,13 +118,13 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
 }
 
 fn open_directory(path: &Path, access: Access) -> Result<OwnedFd, Errno> {
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let mut directory = fs::open("/", flags, Mode::empty())?;
+    let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    let mut directory = fcntl::open("/", flags, Mode::empty())?;
     for name in path.iter().skip(1) {
-        directory = match fs::openat(&directory, name, flags, Mode::empty()) {
-            Err(Errno::NOENT) if access == Access::Write => {
-                match fs::mkdirat(&directory, name, Mode::from_raw_mode(0o777)) {
-                    Ok(()) | Err(Errno::EXIST) => fs::openat(&directory, name, flags, Mode::empty())?,
+        directory = match openat(&directory, name, flags, Mode::empty()) {
+            Err(Errno::ENOENT) if access == Access::Write => {
+                match mkdirat(&directory, name, Mode::from_bits_truncate(0o777)) {
+                    Ok(()) | Err(Errno::EEXIST) => openat(&directory, name, flags, Mode::empty())?,
                     Err(errno) => return Err(errno),
                 }
             }
@@ -133,9 +134,10 @@ fn open_directory(path: &Path, access: Access) -> Result<OwnedFd, Errno> {
     Ok(directory)
 }
 
-fn refuse_device(kind: FileType) -> Result<FileType, OpenError> {
-    match kind {
-        FileType::CharacterDevice | FileType::BlockDevice | FileType::Socket => Err(OpenError::Device),
-        _ => Ok(kind),
+/// Returns the type of any other file.
+fn refuse_device(file: &FileStat) -> Result<SFlag, OpenError> {
+    match SFlag::from_bits_truncate(file.st_mode) & SFlag::S_IFMT {
+        SFlag::S_IFCHR | SFlag::S_IFBLK | SFlag::S_IFSOCK => Err(OpenError::Device),
+        kind => Ok(kind),
     }
 }

@@ -16,7 +16,7 @@ impl Frame<'_, '_> {
     }
 
     /// Secrets stay as their markers.
-    pub(super) fn rehearse(&mut self, effect: &Effect, slot: Slot) -> Result<Option<Value>, Halt> {
+    pub(super) fn preview_effect(&mut self, effect: &Effect, slot: Slot) -> Result<Option<Value>, Halt> {
         match &effect.kind {
             EffectKind::Call(call) => self.admit_call(effect, call, Callee::of(call, self.session.setup))?,
             _ => self.pass_gates(effect, effect.is_mutation)?,

@@ -3,7 +3,8 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use rustix::fs::{CWD, Mode, mkfifoat};
+use nix::sys::stat::Mode;
+use nix::unistd::mkfifo;
 use tempfile::TempDir;
 
 use crate::rig::*;
@@ -82,7 +83,7 @@ async fn a_write_replaces_the_file_and_a_link_inside_is_followed() {
 #[tokio::test]
 async fn s1_a_fifo_carries_data_and_never_holds_a_run_past_its_cut() {
     let (rig, folder, headers) = yard();
-    mkfifoat(CWD, folder.path().join("yard/pipe"), Mode::RWXU).unwrap();
+    mkfifo(&folder.path().join("yard/pipe"), Mode::S_IRWXU).unwrap();
     let (read, write) =
         ("file_read(path=\"${D}/yard/pipe\") -> F", "file_write(path=\"${D}/yard/pipe\", content=\"hi\")");
     let (reader, _) = tokio::join!(rig.run(&headers, read), rig.says(&headers, write));

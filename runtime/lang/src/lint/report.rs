@@ -8,7 +8,7 @@ use crate::syntax::{Span, Target};
 use crate::{Diagnostic, Severity};
 
 /// One rule says no more than this about one skill.
-const MOST_FINDINGS: usize = 100;
+const MAX_FINDINGS: usize = 100;
 
 /// Where a finding is.
 #[derive(Clone, Copy)]
@@ -52,9 +52,9 @@ impl Report {
         place: Place<'_>,
         message: impl Into<String>,
         cure: impl Into<String>,
-    ) -> Added<'_> {
-        if self.findings.len() >= MOST_FINDINGS {
-            return Added(None);
+    ) -> NewFinding<'_> {
+        if self.findings.len() >= MAX_FINDINGS {
+            return NewFinding(None);
         }
         self.findings.push(Diagnostic {
             rule: self.rule.id,
@@ -65,7 +65,7 @@ impl Report {
             extras: serde_json::Map::new(),
             span: place.span,
         });
-        Added(self.findings.last_mut())
+        NewFinding(self.findings.last_mut())
     }
 
     /// As [`Self::add`], unless the same has been said of the same target.
@@ -74,10 +74,10 @@ impl Report {
         place: Place<'_>,
         message: String,
         cure: impl Into<String>,
-    ) -> Added<'_> {
-        let is_new = self.findings.len() < MOST_FINDINGS
+    ) -> NewFinding<'_> {
+        let is_new = self.findings.len() < MAX_FINDINGS
             && self.said.insert((place.block.map(str::to_owned), message.clone()));
-        if is_new { self.add(place, message, cure) } else { Added(None) }
+        if is_new { self.add(place, message, cure) } else { NewFinding(None) }
     }
 
     pub(super) fn into_findings(self) -> impl Iterator<Item = Diagnostic> {
@@ -86,15 +86,15 @@ impl Report {
 }
 
 /// The finding that was just added, to be filled in. If it was dropped, that costs nothing.
-pub(super) struct Added<'a>(Option<&'a mut Diagnostic>);
+pub(super) struct NewFinding<'a>(Option<&'a mut Diagnostic>);
 
-impl Added<'_> {
+impl NewFinding<'_> {
     /// Adds a fact for programs.
     pub(super) fn with(self, key: &str, value: &str) -> Self {
         self.edit(|finding| drop(finding.extras.insert(key.to_owned(), value.into())))
     }
 
-    /// Offers the candidate that `written` looks like a slip for, if there is one, in place of the cure.
+    /// Offers the candidate that `written` looks like a misspelling of, if there is one, in place of the cure.
     pub(super) fn suggest<'c>(self, written: &str, candidates: impl IntoIterator<Item = &'c str>) -> Self {
         self.edit(|finding| {
             if let Some(cure) = suggestion(written, candidates) {

@@ -14,9 +14,10 @@ use crate::diagnostic::{quoted, suggestion};
 use crate::syntax::{AMBIENT_VARIABLES, Name, Op, OpKind, Part, Shell, Skill, Span, Target};
 
 /// After this many faults the input is no skill, and more would help nobody.
-const MOST_FAULTS: usize = 100;
+const MAX_FAULTS: usize = 100;
 
 pub(super) fn parse(source: Source<'_>) -> Parsed {
+    // The parser skips a byte-order mark itself, since spans and signatures refer to the source as it was saved.
     let text = source.text.strip_prefix('\u{feff}').unwrap_or(source.text);
     let mut parser = Parser {
         source,
@@ -64,7 +65,7 @@ struct Text<'a> {
 
 impl<'a> Parser<'a> {
     pub(super) fn report(&mut self, fault: Fault) {
-        if self.faults.len() < MOST_FAULTS {
+        if self.faults.len() < MAX_FAULTS {
             self.faults.push(fault);
         }
     }
@@ -105,7 +106,7 @@ impl<'a> Parser<'a> {
     }
 
     fn next_line(&mut self) -> Option<Line<'a>> {
-        self.lines.next().filter(|_| self.faults.len() < MOST_FAULTS)
+        self.lines.next().filter(|_| self.faults.len() < MAX_FAULTS)
     }
 
     fn enter_fence(&mut self, text: &'a str) {

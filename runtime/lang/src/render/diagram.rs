@@ -3,7 +3,7 @@
 use crate::syntax::Skill;
 
 /// The name of the first node, and the words that Mermaid does not take as a node's id.
-const TAKEN: [&str; 12] = [
+const RESERVED_IDS: [&str; 12] = [
     "start",
     "call",
     "class",
@@ -37,7 +37,9 @@ pub fn diagram(skill: &Skill) -> String {
 fn id(name: &str) -> String {
     let is_word =
         |word: &str| !word.is_empty() && word.chars().all(|next| next.is_ascii_alphanumeric() || next == '_');
-    if name.split('-').all(is_word) && !name.split('-').next().is_some_and(|first| TAKEN.contains(&first)) {
+    if name.split('-').all(is_word)
+        && !name.split('-').next().is_some_and(|first| RESERVED_IDS.contains(&first))
+    {
         return name.to_owned();
     }
     std::iter::once("0".to_owned()).chain(name.bytes().map(|byte| format!("{byte:02x}"))).collect()

@@ -33,7 +33,7 @@ impl Rendering<'_> {
             let mut blocks = op.blocks().into_iter();
             let mut beneath = || self.steps(blocks.next().unwrap_or_default());
             steps.extend(
-                self.leads(op)
+                self.instructions(op)
                     .into_iter()
                     .map(|text| Step { text: text + &self.trailers(op), inner: beneath() }),
             );
@@ -42,7 +42,7 @@ impl Rendering<'_> {
     }
 
     /// What the op says to do: one text, or one for each block of an `if`.
-    fn leads(&self, op: &Op) -> Vec<String> {
+    fn instructions(&self, op: &Op) -> Vec<String> {
         let text = |template| format!("\"{}\"", self.fill(template));
         vec![match &op.kind {
             OpKind::If { branches, otherwise } => {

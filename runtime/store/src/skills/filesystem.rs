@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use skillrt_contracts::store::{SkillStore, SkillVersion, StoreError, StoredSkill};
 
 use super::{change_to, check_new_name, no_such_skill, stored};
-use crate::file::{fault, if_present, read_text, write_atomically};
+use crate::file::{fault, if_present, read_text};
 use crate::unix_seconds;
 
 const SOURCE_SUFFIX: &str = ".skill.md";
@@ -103,7 +103,7 @@ impl SkillStore for FilesystemSkillStore {
             stored(name, source.to_owned(), author.map(str::to_owned), unix_seconds(SystemTime::now()));
         let change = change_to(&skill, previous.map(|previous| previous.status));
         let (path, history) = (self.path(name, SOURCE_SUFFIX)?, self.path(name, HISTORY_SUFFIX)?);
-        write_atomically(&path, source.as_bytes()).map_err(|error| fault(&path, error))?;
+        skillrt_files::replace(&path, source.as_bytes()).map_err(|error| fault(&path, error))?;
         append_line(&history, &change).map_err(|error| fault(&history, error))?;
         Ok(change)
     }

@@ -30,7 +30,7 @@ pub(super) struct Pending {
 }
 
 impl Pending {
-    pub(super) fn tell(&mut self, fate: Fate) {
+    pub(super) fn notify(&mut self, fate: Fate) {
         let is_repeat = fate == Fate::Delayed && std::mem::replace(&mut self.is_delayed, true);
         if let Some(done) = self.done.as_mut().filter(|_| !is_repeat) {
             done(fate);

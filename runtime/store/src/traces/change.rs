@@ -93,7 +93,7 @@ impl<'a> Inserter<'a> {
                 self.execute("INSERT INTO event_ids (key, run_id) VALUES (?, ?)", [key, run_id.as_bytes()])?;
                 self.execute(
                     "DELETE FROM event_ids WHERE seq <= last_insert_rowid() - ?",
-                    [event_ids::KEPT as i64],
+                    [event_ids::MAX_IDS as i64],
                 )
             }
             Change::Shape { connector, tool, json } => self.execute(

@@ -8,7 +8,7 @@ use skillrt_contracts::store::StoreError;
 
 use super::salvage::salvage;
 use crate::file::fault;
-use crate::sqlite::{PAGE_BYTES, beside, create, is_damage, open, retire};
+use crate::sqlite::{PAGE_BYTES, beside, create, is_damage, move_aside, open};
 
 /// Beside a database that has been found damaged, until it is replaced.
 fn marker(database: &Path) -> PathBuf {
@@ -59,7 +59,7 @@ pub(super) fn repair(database: &Path) -> Result<String, StoreError> {
     });
     let replaced = salvaged
         .map_err(std::io::Error::other)
-        .and_then(|incomplete| Ok((retire(database, Some(&draft))?, incomplete)));
+        .and_then(|incomplete| Ok((move_aside(database, Some(&draft))?, incomplete)));
     discard();
     let (kept, incomplete) = replaced
         .map_err(|error| fault(database, format_args!("it is damaged, and its repair failed: {error}")))?;

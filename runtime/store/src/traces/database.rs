@@ -1,4 +1,4 @@
-//! The writer's hold on the file: how it is opened, how a batch is committed, and what follows a failure.
+//! The writer's connection to the database: how it is opened, how a batch is committed, and what follows a failure.
 
 use std::fs;
 use std::path::PathBuf;
@@ -106,7 +106,7 @@ impl Database {
 
     pub(super) fn close(&mut self) {
         // If this fails, closing makes a last attempt.
-        let _ = self.let_go_of_lost_files();
+        let _ = self.close_if_files_lost();
         (self.open, self.readable_part) = (None, None);
     }
 
@@ -219,7 +219,7 @@ impl Database {
     }
 
     /// Closes the connection if somebody has moved or deleted one of its files. On an error it stays open.
-    fn let_go_of_lost_files(&mut self) -> Result<(), Failure> {
+    fn close_if_files_lost(&mut self) -> Result<(), Failure> {
         match &self.open {
             Some((_, wal)) if !wal.is_database_in_place() => {}
             Some((db, wal)) if wal.are_lost() => {
@@ -234,7 +234,7 @@ impl Database {
     }
 
     fn take_connection(&mut self) -> Result<(Connection, WalFiles), Failure> {
-        self.let_go_of_lost_files()?;
+        self.close_if_files_lost()?;
         if let Some(open) = self.open.take() {
             return Ok(open);
         }

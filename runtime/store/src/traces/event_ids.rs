@@ -15,7 +15,7 @@ use crate::file::fault;
 use crate::{lock, off_thread};
 
 /// How many ids are remembered. A count, unlike an age, needs no clock and bounds the memory.
-pub(super) const KEPT: usize = 20_000;
+pub(super) const MAX_IDS: usize = 20_000;
 
 /// The first half of an id's SHA-256, since an id may be any text of any length.
 pub(super) type Key = [u8; 16];
@@ -43,7 +43,7 @@ impl Recent {
         if self.runs.insert(key, run_id).is_none() {
             self.order.push_back(key);
         }
-        if let Some(oldest) = (self.order.len() > KEPT).then(|| self.order.pop_front()).flatten() {
+        if let Some(oldest) = (self.order.len() > MAX_IDS).then(|| self.order.pop_front()).flatten() {
             self.runs.remove(&oldest);
         }
     }

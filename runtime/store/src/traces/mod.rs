@@ -1,7 +1,7 @@
-//! The trace database: runs, refused triggers, and the small books that must outlive a restart.
+//! The trace database: runs, refused triggers, and the small tables that must outlive a restart.
 //!
 //! One thread owns the file. Whatever is recorded goes through a bounded queue and never waits for the disk. What
-//! cannot be written stays there and is tried again; what does not fit is dropped and counted, the least first.
+//! cannot be written stays there and is tried again; what does not fit is dropped and counted, least important first.
 //! Every query sees all that was recorded before it, unless that is waiting.
 
 mod backlog;
@@ -196,7 +196,7 @@ impl TraceStore {
         &self.0.path
     }
 
-    /// Whether the files are there that a process has beside the database while it has it open.
+    /// Whether SQLite's `-wal` and `-shm` files exist, as they do while a process has the database open.
     pub fn has_wal_files(&self) -> bool {
         WalFiles::of(self.path()).exist()
     }
@@ -211,7 +211,7 @@ impl TraceStore {
 
     /// Says that this process holds the home's lock. Only such a store replaces a damaged file.
     pub async fn become_owner(&self) {
-        // With the writer gone there is no file to look after, and `status` says so.
+        // If the writer thread has ended, there is nothing to do. `status` reports that.
         let _ = self.on_writer(Urgency::Usual, Database::become_owner).await;
     }
 
@@ -226,7 +226,7 @@ impl TraceStore {
         let path = self.0.path.clone();
         let damaged = off_thread(move || Ok(inode(&path).filter(|_| damage::is_found(&path)))).await?;
         let path = self.0.path.clone();
-        // A query may have had it replaced since.
+        // A query may have found the damage and had the file replaced since.
         let note =
             move |db: &mut Database| (damaged.is_some() && damaged == inode(&path)).then(|| db.note_damage());
         self.on_writer(Urgency::Usual, note).await?;
@@ -246,7 +246,7 @@ impl TraceStore {
 
     async fn if_started(&self, urgency: Urgency, work: fn(&mut Database)) {
         if self.0.queue.has_started() {
-            // With the writer gone or swamped there is nothing to wait for, and `status` says so.
+            // If the writer thread has ended or its queue is full, there is nothing to wait for. `status` reports that.
             let _ = self.on_writer(urgency, work).await;
         }
     }
@@ -264,7 +264,7 @@ impl TraceStore {
         work: impl FnOnce(&mut Database) -> T + Send + 'static,
     ) -> Result<T, StoreError> {
         let (answer, answered) = oneshot::channel();
-        self.0.queue.request(
+        self.0.queue.submit(
             urgency,
             Box::new(move |database| {
                 let outcome = (!answer.is_closed()).then(|| work(database));

@@ -7,8 +7,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use nix::time::{ClockId, clock_gettime};
 use rusqlite::{Connection, OptionalExtension};
-use rustix::time::{ClockId, clock_gettime};
 
 use super::Retention;
 use super::change::count_uses;
@@ -25,7 +25,7 @@ const AGE_CHECK_INTERVAL_MS: i64 = 60_000;
 
 /// The time since the machine started.
 pub(super) fn uptime() -> Duration {
-    clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
+    clock_gettime(ClockId::CLOCK_BOOTTIME).map(Duration::from).unwrap_or_default()
 }
 
 /// Moves the file's clock on by the time that has certainly passed, and returns its reading.

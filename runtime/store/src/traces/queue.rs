@@ -18,18 +18,18 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const BATCH_BYTES: usize = 256 << 10;
 /// ...or when this many completions wait, for each may hold a slot of the effect journal.
 const BATCH_COMPLETIONS: usize = 32;
-const MAX_REQUESTS: usize = 1024;
+const MAX_TASKS: usize = 1024;
 const MAX_NOTICES: usize = 16;
 /// A write that takes longer than this shows as a fault.
-const STALL: Duration = Duration::from_secs(2);
+const STALL_THRESHOLD: Duration = Duration::from_secs(2);
 
 /// Work for the writer's thread, done after every change that was queued before it, unless those cannot be stored.
 /// It returns the step that delivers its answer.
-pub(super) type Request = Box<dyn FnOnce(&mut Database) -> Box<dyn FnOnce()> + Send>;
+pub(super) type Task = Box<dyn FnOnce(&mut Database) -> Box<dyn FnOnce()> + Send>;
 
 pub(super) struct Batch {
     pub(super) changes: Vec<Pending>,
-    pub(super) requests: Vec<Request>,
+    pub(super) tasks: Vec<Task>,
     /// Changes that cannot be stored now get no further attempt.
     pub(super) is_last: bool,
 }
@@ -48,7 +48,7 @@ pub(super) enum Urgency {
 #[derive(Default)]
 struct State {
     backlog: Backlog,
-    requests: Vec<Request>,
+    tasks: Vec<Task>,
     urgency: Urgency,
     started: bool,
     closed: bool,
@@ -60,12 +60,12 @@ struct State {
 
 impl State {
     fn is_empty(&self) -> bool {
-        self.backlog.len() == 0 && self.requests.is_empty()
+        self.backlog.len() == 0 && self.tasks.is_empty()
     }
 
     fn cannot_wait(&self) -> bool {
         let is_large = self.backlog.bytes >= BATCH_BYTES || self.backlog.completions >= BATCH_COMPLETIONS;
-        self.closed || !self.requests.is_empty() || (is_large && !self.status.is_delayed)
+        self.closed || !self.tasks.is_empty() || (is_large && !self.status.is_delayed)
     }
 
     fn until_next_commit(&self) -> Duration {
@@ -101,14 +101,14 @@ impl Queue {
     fn count_as_lost(mut state: MutexGuard<'_, State>, dropped: Vec<Pending>) {
         state.status.dropped += dropped.len() as u64;
         drop(state);
-        dropped.into_iter().for_each(|mut pending| pending.tell(Fate::Dropped));
+        dropped.into_iter().for_each(|mut pending| pending.notify(Fate::Dropped));
     }
 
-    /// Drops the request if too many are waiting.
-    pub(super) fn request(self: &Arc<Self>, urgency: Urgency, request: Request) {
+    /// Drops the task if too many are waiting.
+    pub(super) fn submit(self: &Arc<Self>, urgency: Urgency, task: Task) {
         let mut state = lock(&self.state);
-        if state.requests.len() < MAX_REQUESTS && self.start(&mut state) {
-            state.requests.push(request);
+        if state.tasks.len() < MAX_TASKS && self.start(&mut state) {
+            state.tasks.push(task);
             state.urgency = state.urgency.max(urgency);
             self.changed.notify_one();
         }
@@ -152,16 +152,12 @@ impl Queue {
             return None;
         }
         let urgency = if state.closed { Urgency::Last } else { std::mem::take(&mut state.urgency) };
-        // A query does not hasten a retry, or each would wait for a lock that it does not need.
+        // A query does not bring a retry forward. If it did, every query would wait for the write lock.
         let is_due =
             !state.status.is_delayed || urgency > Urgency::Usual || state.until_next_commit().is_zero();
         let changes = if is_due { state.backlog.take() } else { Vec::new() };
         state.in_hand = Some((Instant::now(), changes.len()));
-        Some(Batch {
-            changes,
-            requests: std::mem::take(&mut state.requests),
-            is_last: urgency == Urgency::Last,
-        })
+        Some(Batch { changes, tasks: std::mem::take(&mut state.tasks), is_last: urgency == Urgency::Last })
     }
 
     /// Ends a commit. The changes that are to `wait` go back into the queue, and the `lost` are counted.
@@ -195,7 +191,7 @@ impl Queue {
         let mut status = StorageStatus { queued: state.backlog.len(), ..state.status.clone() };
         if let Some((since, changes)) = state.in_hand {
             status.queued += changes;
-            if since.elapsed() > STALL && !status.is_delayed {
+            if since.elapsed() > STALL_THRESHOLD && !status.is_delayed {
                 let (path, seconds) = (self.path.display(), since.elapsed().as_secs());
                 status.fault = Some(format!("{path}: the disk has not answered for {seconds} s"));
             }

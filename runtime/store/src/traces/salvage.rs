@@ -17,7 +17,7 @@ use crate::sqlite::{is_damage, open};
 const TABLES: [&str; 6] = ["clock", "runs", "outlines", "refusals", "outbox", "event_ids"];
 
 /// A run whose outline is lost keeps all but its ops. The outbox goes on above any number that it has used.
-const MENDING: &str = "
+const REPAIR_SQL: &str = "
     INSERT INTO clock SELECT (SELECT coalesce(max(age_ms), 0) FROM runs), NULL WHERE NOT EXISTS (SELECT 1 FROM clock);
     REPLACE INTO outlines SELECT outline, coalesce(hash, randomblob(32)), count(*), coalesce(ops, '[]')
         FROM runs LEFT JOIN outlines ON outlines.id = outline GROUP BY outline;
@@ -54,7 +54,7 @@ pub(super) fn salvage(damaged: &Path, copy: &mut Connection) -> rusqlite::Result
             }
         }
     }
-    copy.execute_batch(MENDING)?;
+    copy.execute_batch(REPAIR_SQL)?;
     copy.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?;
     copy.commit().map(|()| incomplete)
 }

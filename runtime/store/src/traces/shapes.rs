@@ -49,7 +49,7 @@ pub struct ObservedShape {
 }
 
 impl TraceStore {
-    /// Notes the shape of a result, without waiting. Only a change is written, and an empty result teaches nothing.
+    /// Notes the shape of a result, without waiting. Only a change is written, and an empty result is ignored.
     pub fn observe_shape(&self, connector: &str, tool: &str, result: &Value) {
         let is_blank = result.as_str().is_some_and(|text| text.trim().is_empty());
         if result.is_null() || is_blank || result.as_array().is_some_and(Vec::is_empty) {

@@ -139,9 +139,9 @@ async fn s12_an_event_id_runs_once_across_a_restart() {
     let store = restart(&folder, store).await;
     let ids = store.event_ids().await;
     assert_eq!((ids.first_run("order-17").unwrap(), ids.first_run("order-18").unwrap()), (Some(first), None));
-    (0..event_ids::KEPT).for_each(|number| store.claim_event_id(&number.to_string(), first, None));
+    (0..event_ids::MAX_IDS).for_each(|number| store.claim_event_id(&number.to_string(), first, None));
     assert_eq!((ids.first_run("order-17").unwrap(), ids.first_run("0").unwrap()), (None, Some(first)));
-    assert_eq!(rows(&store, "event_ids").await, event_ids::KEPT as i64);
+    assert_eq!(rows(&store, "event_ids").await, event_ids::MAX_IDS as i64);
 }
 
 #[tokio::test]
@@ -226,7 +226,7 @@ async fn size_prunes_clean_runs_first_and_open_ones_never() {
 async fn s4_a_stalled_writer_blocks_nobody_and_failures_keep_their_room() {
     let (_folder, store) = new_store();
     let ((release, held), (stalled, is_stalled)) = (mpsc::channel::<()>(), mpsc::channel());
-    store.0.queue.request(
+    store.0.queue.submit(
         Urgency::Usual,
         Box::new(move |_| {
             stalled.send(()).unwrap();

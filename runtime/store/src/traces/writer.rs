@@ -11,9 +11,9 @@ pub(super) fn run(queue: &Queue, mut database: Database) {
         if !batch.changes.is_empty() {
             commit(queue, &mut database, batch.changes, batch.is_last);
         }
-        for request in batch.requests {
-            let answer = request(&mut database);
-            // Whoever hears the answer may ask for the status next.
+        for task in batch.tasks {
+            let answer = task(&mut database);
+            // The answer is sent last, because its receiver may ask for the status at once.
             queue.report(&mut database);
             answer();
         }
@@ -25,9 +25,9 @@ fn commit(queue: &Queue, database: &mut Database, mut batch: Vec<Pending>, is_la
     queue.report(database);
     if is_stored {
         queue.committed(Vec::new(), Vec::new());
-        return batch.iter_mut().for_each(|pending| pending.tell(Fate::Stored));
+        return batch.iter_mut().for_each(|pending| pending.notify(Fate::Stored));
     }
-    batch.iter_mut().for_each(|pending| pending.tell(Fate::Delayed));
+    batch.iter_mut().for_each(|pending| pending.notify(Fate::Delayed));
     if is_last {
         batch.retain(|pending| !database.hand_over(&pending.change));
         warn_of_unstored(&batch, database.is_owner());

@@ -64,10 +64,10 @@ fn unknown_return(subject: &Subject<'_>, report: &mut Report) {
 }
 
 /// The comments that look like a header, each with that header and whether it would have set a limit.
-fn slips<'a>(subject: &Subject<'a>) -> impl Iterator<Item = (&'a Remark, &'static str, bool)> {
+fn misspellings<'a>(subject: &Subject<'a>) -> impl Iterator<Item = (&'a Remark, &'static str, bool)> {
     subject.header.remarks.iter().filter_map(|remark| {
         let key = closest(&remark.key.value, HEADER_KEYS)?;
-        // Short words differ in a letter or two by chance: `Date` and `Note` are no slips for `Type`.
+        // Short words differ in a letter or two by chance: `Date` and `Note` are not misspellings of `Type`.
         let is_chance =
             key.len() <= 6 && strsim::osa_distance(&key.to_lowercase(), &remark.key.value.to_lowercase()) > 1;
         let is_limit = matches!(key, "Deadline" | "Timeout")
@@ -76,19 +76,19 @@ fn slips<'a>(subject: &Subject<'a>) -> impl Iterator<Item = (&'a Remark, &'stati
     })
 }
 
-fn report_slips(subject: &Subject<'_>, report: &mut Report, limits: bool) {
-    for (remark, key, _) in slips(subject).filter(|(_, _, is_limit)| *is_limit == limits) {
+fn report_misspellings(subject: &Subject<'_>, report: &mut Report, limits: bool) {
+    for (remark, key, _) in misspellings(subject).filter(|(_, _, is_limit)| *is_limit == limits) {
         let message = format!("this line is a comment, so it does not set `# {key}:`");
         report.add(Place::at(remark.key.span), message, format!("start it with `# {key}: `, or reword it"));
     }
 }
 
 fn misspelt_limit(subject: &Subject<'_>, report: &mut Report) {
-    report_slips(subject, report, true);
+    report_misspellings(subject, report, true);
 }
 
 fn misspelt_header(subject: &Subject<'_>, report: &mut Report) {
-    report_slips(subject, report, false);
+    report_misspellings(subject, report, false);
 }
 
 fn legacy_header(subject: &Subject<'_>, report: &mut Report) {

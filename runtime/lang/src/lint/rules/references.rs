@@ -58,7 +58,7 @@ fn undeclared(subject: &Subject<'_>, report: &mut Report) {
             continue;
         }
         let is_for_bash = matches!(site.op.kind, OpKind::Shell(Shell::Unsafe(_)));
-        let cure = if is_for_bash { "write `$${NAME}` for a variable of bash" } else { BIND_IT };
+        let cure = if is_for_bash { "write `$${NAME}` for a variable of bash" } else { HOW_TO_BIND };
         report
             .add_once(site.at(reference.span), format!("nothing binds {}", quoted(&reference.root)), cure)
             .suggest(&reference.root, subject.variables.iter().copied())
@@ -67,7 +67,7 @@ fn undeclared(subject: &Subject<'_>, report: &mut Report) {
     }
 }
 
-const BIND_IT: &str = "declare it in `# Vars:`, or bind it with `$set` or `->`";
+const HOW_TO_BIND: &str = "declare it in `# Vars:`, or bind it with `$set` or `->`";
 
 fn unset_in_template(subject: &Subject<'_>, report: &mut Report) {
     for reference in template_references(subject).filter(|reference| !subject.can_bind(reference)) {
@@ -77,7 +77,7 @@ fn unset_in_template(subject: &Subject<'_>, report: &mut Report) {
             .add_once(
                 Place::at(reference.span),
                 format!("nothing binds {}", quoted(&reference.root)),
-                BIND_IT,
+                HOW_TO_BIND,
             )
             .suggest(&reference.root, subject.variables.iter().copied())
             .soften_if(!is_name, Severity::Warning)
