@@ -11,12 +11,12 @@ pub(super) const RULES: &[Rule] = &[
     error(
         "uninitialized-append",
         uninitialized,
-        "`$append` to a variable that no input or enclosing `$set` starts.",
+        "`$append` to a variable that gets no first value from an input or an enclosing `$set`.",
     ),
     error(
         "foreach-local-accumulator-target",
         loop_local,
-        "`$append` to a variable that each turn of the loop starts again.",
+        "`$append` to a variable that is reset each time round the loop.",
     ),
     error("append-to-non-list", to_non_list, "`$append` to a number, a boolean, null or an object."),
     advice("append-structured-to-string", result_to_text, "`$append` of a whole result to text."),

@@ -14,7 +14,7 @@ pub(super) const RULES: &[Rule] = &[
     error("colon-kwarg-syntax", colon, "`name:value` in place of `name=value`."),
     error("stray-argument", stray, "A word in a call that is not `name=value`."),
     warning("unknown-connector-arg", unknown, "An argument that the tool does not describe."),
-    warning("missing-required-connector-arg", missing, "An argument that the tool requires."),
+    warning("missing-required-connector-arg", missing, "A call that lacks a required argument."),
     warning("unknown-llm-arg", unknown_for_llm, "An argument that `$ llm` does not take."),
     warning("unknown-llm-model", unknown_model, "A `model=` that is not available."),
     warning("unknown-data-read-arg", unknown_for_data_read, "An argument that `$ data_read` does not take."),

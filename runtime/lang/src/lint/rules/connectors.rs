@@ -14,7 +14,7 @@ pub(super) const RULES: &[Rule] = &[
     error(
         "unwired-primary-connector",
         unwired,
-        "A bare `$ tool` that nothing answers. Only advice where it has a fallback.",
+        "A `$ tool` with no connector name, which nothing provides. Only advice if it has a fallback.",
     ),
     error("connector-as-tool", missing_dot, "`$ connector tool`, with a space for the dot."),
     error("disallowed-tool", disallowed, "A tool outside the connector's `allowed_tools`."),

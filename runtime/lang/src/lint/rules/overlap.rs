@@ -13,7 +13,7 @@ use crate::syntax::{Call, Kwarg, Op, OpKind, TriggerSource};
 pub(super) const RULES: &[Rule] = &[error(
     "overlap-not-chosen",
     overlap_not_chosen,
-    "No `# Overlap:` in a skill whose event chooses between moving a machine and stopping it.",
+    "No `# Overlap:` in a skill where the same event can start a machine or stop it.",
 )];
 
 /// Arguments for which 0 means "stand still". For others it may well be a place to go to.

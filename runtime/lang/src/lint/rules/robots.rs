@@ -22,7 +22,7 @@ pub(super) const RULES: &[Rule] = &[
     warning(
         "deadline-too-short",
         too_short,
-        "Sleeps and a stop budget that fill the deadline or the ceiling.",
+        "Sleeps and a stop budget that together use up the deadline or the ceiling.",
     ),
     warning(
         "motion-after-unchecked-child",

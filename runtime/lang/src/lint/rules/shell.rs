@@ -18,7 +18,7 @@ pub(super) const RULES: &[Rule] = &[
     warning(
         "shell-quoted-var-in-command",
         quoted_variable,
-        "A variable in quotes in `command=`, which a quote in its value breaks.",
+        "A variable in quotes in `command=`. A quote in its value would break the command.",
     ),
     warning(
         "unquoted-substitution-in-kwarg-value",
