@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use rustix::process::{Pid, kill_process_group};
+use nix::sys::signal::killpg;
 
 use crate::support::{Broker, Process, Signal, free_port, poll};
 
@@ -17,7 +17,7 @@ struct Terminal(Process);
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        let _ = kill_process_group(Pid::from_raw(self.0.id() as i32).unwrap(), Signal::TERM);
+        let _ = killpg(self.0.pid(), Signal::SIGTERM);
     }
 }
 

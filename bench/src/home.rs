@@ -8,7 +8,8 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Signal, geteuid};
+use nix::sys::signal::Signal;
+use nix::unistd::geteuid;
 use serde_json::{Value, json};
 use skillrt_rig::{Mosquitto, Process, free_port};
 use tempfile::TempDir;
@@ -142,7 +143,7 @@ pub(crate) fn robot(broker: &Mosquitto, id: &str) -> Value {
 impl Drop for Daemon {
     /// One that is killed leaves its journal in shared memory.
     fn drop(&mut self) {
-        if matches!(self.process.0.try_wait(), Ok(None)) && self.process.signal(Signal::TERM).is_ok() {
+        if matches!(self.process.0.try_wait(), Ok(None)) && self.process.signal(Signal::SIGTERM).is_ok() {
             let _ = wait_until("the daemon to end", || Ok(self.process.0.try_wait()?.is_some()));
         }
     }

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use std::{hint, thread};
 
 use anyhow::Result;
-use rustix::fs::{CWD, Mode, mkfifoat};
+use nix::sys::stat::Mode;
+use nix::unistd::mkfifo;
 
 use crate::home::{Daemon, Home};
 use crate::http::Connection;
@@ -72,7 +73,7 @@ impl Load {
         database.execute_batch("BEGIN IMMEDIATE")?;
         // The journal's next copy goes here, and opening a pipe that nobody reads never returns.
         let journal_draft = home.path().join("state/journal.new");
-        wait_until("the journal to rest", || Ok(mkfifoat(CWD, &journal_draft, Mode::RWXU).is_ok()))?;
+        wait_until("the journal to rest", || Ok(mkfifo(&journal_draft, Mode::S_IRWXU).is_ok()))?;
         let mut http = Connection::open(daemon.port)?;
         (0..SPINNING_SKILLS).try_for_each(|_| http.fire("spin").map(drop))?;
         wait_until("the skills to spin", || Self::is_spinning(daemon))?;

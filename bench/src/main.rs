@@ -24,7 +24,7 @@ use tempfile::TempDir;
 use crate::rows::Measure;
 
 /// How long anything that must happen may take.
-const PATIENCE: Duration = Duration::from_secs(60);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Prints a Markdown table of figures. A missed goal is a figure like any other: only a fault fails the run.
 #[derive(Parser)]
@@ -98,7 +98,7 @@ const fn ms(count: u64) -> Duration {
 fn wait_until(what: &str, mut has_happened: impl FnMut() -> Result<bool>) -> Result<()> {
     let started = Instant::now();
     while !has_happened()? {
-        ensure!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        ensure!(started.elapsed() < WAIT_TIMEOUT, "gave up waiting for {what}");
         thread::sleep(ms(2));
     }
     Ok(())

@@ -2,20 +2,23 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{Mode, OFlags};
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::stat::Mode;
 use serde_json::{Value, json};
 use skillrt_rig::Mosquitto;
 use skillrt_safety::RealTime;
 use skillrt_sim::Pty;
 
-use crate::PATIENCE;
+use crate::WAIT_TIMEOUT;
 use crate::mqtt::{Client, Message};
 
 pub(crate) const DRIVE: &str = "DRIVE";
@@ -48,8 +51,8 @@ pub(crate) struct Port(Arc<File>);
 
 impl Port {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        let flags = OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
-        Ok(Self(Arc::new(rustix::fs::open(path, flags, Mode::empty())?.into())))
+        let flags = OFlag::O_WRONLY | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+        Ok(Self(Arc::new(nix::fcntl::open(path, flags, Mode::empty())?.into())))
     }
 
     pub(crate) fn send(&self, line: &str) -> Result<()> {
@@ -93,7 +96,7 @@ impl Motor {
     /// Skips other lines, and returns when this one came.
     pub(crate) fn expect(&self, wanted: &str) -> Result<Instant> {
         loop {
-            let line = self.lines.recv_timeout(PATIENCE).with_context(|| format!("no {wanted} came"))?;
+            let line = self.lines.recv_timeout(WAIT_TIMEOUT).with_context(|| format!("no {wanted} came"))?;
             if line.text == wanted {
                 return Ok(line.at);
             }
@@ -132,7 +135,10 @@ fn listen(pty: &Pty, answers: bool, heard: &mpsc::Sender<Line>) -> Result<()> {
     RealTime::request(PRIORITY);
     let mut pending = String::new();
     loop {
-        rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&pty.device, PollFlags::IN)], None))?;
+        match poll(&mut [PollFd::new(pty.device.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE) {
+            Err(Errno::EINTR) => continue,
+            polled => polled?,
+        };
         let at = Instant::now();
         pending += str::from_utf8(&pty.read()?)?;
         while let Some((text, rest)) = pending.split_once('\n') {
@@ -141,7 +147,7 @@ fn listen(pty: &Pty, answers: bool, heard: &mpsc::Sender<Line>) -> Result<()> {
             }
             if answers {
                 // As from a UART, what nobody takes is lost.
-                _ = rustix::io::write(&pty.device, format!("{text} DONE\n").as_bytes());
+                _ = nix::unistd::write(&pty.device, format!("{text} DONE\n").as_bytes());
             }
             heard.send(Line { text: text.into(), at, answered_in: at.elapsed() })?;
             pending = rest.into();

@@ -11,7 +11,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::PATIENCE;
+use crate::WAIT_TIMEOUT;
 
 const CONNECT: u8 = 0x10;
 const CONNACK: u8 = 0x20;
@@ -48,7 +48,7 @@ impl Client {
     pub(crate) fn connect(port: u16, filters: &[&str]) -> Result<Self> {
         let socket = TcpStream::connect(("127.0.0.1", port))?;
         socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(WAIT_TIMEOUT))?;
         let mut client = Self(BufReader::new(socket));
         let (level, clean_session, keep_alive) = ([4], [2], [0, 0]);
         client.send(CONNECT, &[&text("MQTT"), &level, &clean_session, &keep_alive, &text("")])?;
@@ -93,7 +93,7 @@ impl Client {
         Ok(())
     }
 
-    /// Fails when the broker has gone, or has had nothing for [`PATIENCE`].
+    /// Fails when the broker has gone, or has had nothing for [`WAIT_TIMEOUT`].
     pub(crate) fn next(&mut self) -> Result<Message> {
         let (kind, body) = self.receive().context("no MQTT message came")?;
         let at = Instant::now();

@@ -23,7 +23,7 @@ pub(crate) struct Usage {
 
 impl Usage {
     pub(crate) fn of(process: &Process) -> Result<Self> {
-        let children = process.children()?.into_iter().map(|child| child.as_raw_pid().unsigned_abs());
+        let children = process.children()?.into_iter().map(|child| child.as_raw().unsigned_abs());
         let mut usage = Self::default();
         for id in children.chain([process.0.id()]) {
             let folder = PathBuf::from(format!("/proc/{id}"));

@@ -1,6 +1,6 @@
 //! The fuzz targets, in one program. `FUZZ_TARGET` chooses one, and the arguments are libFuzzer's.
 //!
-//! A target is only a door. What it asserts lies beside each parser, where seeded property tests assert it too.
+//! A target only passes the bytes on. Its assertions lie beside each parser, where seeded property tests use them too.
 
 #![no_main]
 

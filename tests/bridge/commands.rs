@@ -22,10 +22,10 @@ fn the_starter_skills_drive_the_robot_that_sim_runs() {
     let home = Home::new();
     home.run(&["init"]).exited(0);
     let starter = std::fs::read_to_string(home.path().join("connectors.json")).unwrap();
-    let mut patient: Value = serde_json::from_str(&starter).unwrap();
-    patient["base"]["config"]["leaseMs"] = 2000.into();
-    patient["base"]["config"]["stopBudgetMs"] = 300.into();
-    home.write("connectors.json", patient.to_string());
+    let mut lenient: Value = serde_json::from_str(&starter).unwrap();
+    lenient["base"]["config"]["leaseMs"] = 2000.into();
+    lenient["base"]["config"]["stopBudgetMs"] = 300.into();
+    home.write("connectors.json", lenient.to_string());
     home.run(&["execute", "hello"]).exited(0).says(&["Hello, world."]);
 
     let mut sim = home.spawn(&["sim"]);
@@ -39,7 +39,7 @@ fn the_starter_skills_drive_the_robot_that_sim_runs() {
         home.run(&["execute", skill]).exited(0).says(&[says]);
     }
 
-    sim.signal(Signal::INT);
+    sim.signal(Signal::SIGINT);
     sim.wait().exited(0).says(&["motors +0.30 +0.30", "motors -0.30 -0.30", "motors off"]);
     assert!(!link.is_symlink());
 }

@@ -3,6 +3,9 @@
 use std::os::unix::fs::symlink;
 use std::time::Duration;
 
+use nix::fcntl::OFlag;
+use nix::sys::stat::Mode;
+
 use super::*;
 
 #[test]
@@ -25,13 +28,13 @@ fn s6_a_pulled_plug_stops_the_robot_by_its_lease_and_leaves_an_uncertain_effect(
     let base = Base::new();
     let home = base.home(&[], &[DRIVE, WAIT]);
     // The host tries the port again. While this is open, no other test's terminal can be given the same path.
-    let flags = rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::NOCTTY | rustix::fs::OFlags::CLOEXEC;
-    let _reserved = rustix::fs::open(base.cable.path(), flags, rustix::fs::Mode::empty()).unwrap();
+    let flags = OFlag::O_RDONLY | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+    let _reserved = nix::fcntl::open(base.cable.path(), flags, Mode::empty()).unwrap();
     let mut process = base.start(&home);
     let Base { robot, cable, since, .. } = base;
     drop(cable);
     let result = process.wait().exited(1).json();
-    assert!(robot.body().wait_for_power(false, since, PATIENCE).is_some());
+    assert!(robot.body().wait_for_power(false, since, WAIT_TIMEOUT).is_some());
     assert_eq!(stops(&result), json!([["base", "link-lost", false]]));
     assert!(result["uncertain_effects"].is_array());
 }

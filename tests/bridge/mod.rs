@@ -68,7 +68,7 @@ impl Base {
     fn start(&self, home: &Home) -> Process {
         let process = home.spawn(&["execute", "move", "--json"]);
         assert!(
-            self.robot.body().wait_for_power(true, self.since, PATIENCE).is_some(),
+            self.robot.body().wait_for_power(true, self.since, WAIT_TIMEOUT).is_some(),
             "the motors never started"
         );
         process
@@ -78,7 +78,7 @@ impl Base {
     #[track_caller]
     fn assert_stopped(&self) {
         assert!(
-            self.robot.body().wait_for_power(false, self.since, PATIENCE).is_some(),
+            self.robot.body().wait_for_power(false, self.since, WAIT_TIMEOUT).is_some(),
             "the motors never stopped"
         );
         let mut power: Vec<bool> =

@@ -90,15 +90,15 @@ fn s2_s3_a_command_that_times_out_is_stopped_at_once_and_moves_nothing_when_it_a
     let home = base.home(&[], &[r#"$ base.drive speed=0.5 timeout=100ms -> R (fallback: "slow")"#, WAIT]);
     let mut process = home.spawn(&["execute", "move", "--json"]);
 
-    let command = late.recv_timeout(PATIENCE).unwrap();
+    let command = late.recv_timeout(WAIT_TIMEOUT).unwrap();
     wait_until("the stop", || base.sent().iter().skip_while(|frame| !grants_lease(frame)).any(is_stop));
     let (answered, answer) = std::sync::mpsc::channel();
     base.carry(move |way, _| way == Way::ToDevice || answered.send(()).is_ok());
     base.cable.inject(Way::ToDevice, command);
-    answer.recv_timeout(PATIENCE).unwrap();
+    answer.recv_timeout(WAIT_TIMEOUT).unwrap();
     assert!(!process.has_exited(), "the fallback lets the run go on");
 
-    process.signal(Signal::TERM);
+    process.signal(Signal::SIGTERM);
     let result = process.wait().json();
     base.assert_never_moved();
     assert_eq!(stops(&result)[0][1], "timeout");
@@ -119,7 +119,7 @@ fn s4_s5_a_deaf_device_is_loud_and_holds_up_no_other() {
     let home = home_with(&connectors, &[], &["$ deaf.drive speed=0.5", DRIVE, WAIT]);
     let mut process = healthy.start(&home);
     deaf.carry(|_, frame| !request(frame).is_some_and(|request| is_stop(&request)));
-    process.signal(Signal::INT);
+    process.signal(Signal::SIGINT);
 
     let result = process.wait().exited(1).says(&["SafetyStopUnconfirmed"]).json();
     healthy.assert_stopped_by_host();
@@ -135,7 +135,7 @@ fn s4_s5_a_deaf_device_is_loud_and_holds_up_no_other() {
 
 #[test]
 fn s6_int_term_and_hup_stop_the_robot() {
-    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
+    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
         let base = Base::new();
         let home = base.home(&[], &[DRIVE, WAIT]);
         let mut process = base.start(&home);
@@ -147,7 +147,7 @@ fn s6_int_term_and_hup_stop_the_robot() {
 
 #[test]
 fn s6_the_guard_halts_the_robot_when_the_runtime_is_killed_or_frozen() {
-    for signal in [Signal::KILL, Signal::STOP] {
+    for signal in [Signal::SIGKILL, Signal::SIGSTOP] {
         let base = Base::new();
         let home = base.home(&[], &[DRIVE, WAIT]);
         let mut process = base.start(&home);

@@ -63,7 +63,7 @@ fn a_daemon_waits_for_a_plain_execute_and_refuses_a_second_daemon() {
     device.wait_for(&["DRIVE"]);
     let daemon = home.spawn(&["serve", "--port", "0"]);
     wait_until("the daemon to say that it waits", || daemon.stderr().contains("waiting for the command"));
-    end(run, Signal::INT);
+    end(run, Signal::SIGINT);
     wait_until("the daemon to start", || !daemon.stdout().is_empty());
     assert_eq!(status(&home)["process"]["pid"], daemon.id());
     home.run(&["serve", "--port", "0"]).exited(1).says(&["already"]);
@@ -97,7 +97,7 @@ fn s6_a_shutdown_stops_first_and_then_records_and_answers() {
     let daemon = serve(&home);
     let mut caller = home.spawn(&["execute", "drive", "--json"]);
     device.wait_for(&["DRIVE"]);
-    end(daemon, Signal::TERM).exited(0);
+    end(daemon, Signal::SIGTERM).exited(0);
     device.assert_received(&["STOP", "DRIVE 0.5", "STOP"]);
     assert_eq!(caller.wait().exited(1).json()["safety_stops"][0]["reason"], "shutdown");
     assert_eq!(fires(&home)[0]["safety_stops"][0]["confirmed"], true);
@@ -109,7 +109,7 @@ fn systemd_hears_of_readiness_liveness_and_the_end() {
     let home = Home::new();
     let path = home.path().join("notify");
     let systemd = UnixDatagram::bind(&path).unwrap();
-    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    systemd.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     let hear = || {
         let mut message = [0; 64];
         let length = systemd.recv(&mut message).unwrap();
@@ -124,7 +124,7 @@ fn systemd_hears_of_readiness_liveness_and_the_end() {
     command.env_clear().envs(daemon.get_envs().filter_map(|(name, value)| Some((name, value?))));
     let daemon = Process::spawn(command.env("NOTIFY_SOCKET", &path).env("WATCHDOG_USEC", "300000"));
     assert_eq!([hear(), hear(), hear()], ["READY=1", "WATCHDOG=1", "WATCHDOG=1"]);
-    daemon.signal(Signal::TERM);
+    daemon.signal(Signal::SIGTERM);
     while hear() != "STOPPING=1" {}
 }
 
@@ -191,9 +191,9 @@ fn s12_what_was_asked_of_a_suspended_daemon_does_not_run_when_it_wakes() {
     let home = home_with(&device);
     let daemon = serve(&home);
     home.await_rest();
-    daemon.signal(Signal::STOP);
+    daemon.signal(Signal::SIGSTOP);
     home.run(&["event", "drive"]).says(&["does not answer"]);
-    daemon.signal(Signal::CONT);
+    daemon.signal(Signal::SIGCONT);
     assert_eq!(fires(&home), Vec::<Value>::new());
     device.assert_received(&["STOP"]);
 }
@@ -206,10 +206,10 @@ fn ctrl_c_while_a_command_waits_for_an_owner_to_exit_moves_nothing() {
     deaf_entry["config"]["stopBudgetMs"] = json!(5000);
     let home = wired(&json!({ "motor": device.entry(), "deaf": deaf_entry }));
     let daemon = serve(&home);
-    daemon.signal(Signal::TERM);
+    daemon.signal(Signal::SIGTERM);
     let mut jog = home.spawn(&["call", "motor.drive", "speed=1"]);
-    std::thread::sleep(std::time::Duration::from_secs(1));
-    jog.signal(Signal::INT);
+    jog.wait_until_polling();
+    jog.signal(Signal::SIGINT);
     assert!(!jog.wait().status.success());
     device.assert_received(&["STOP"]);
 }

@@ -18,7 +18,7 @@ fn s9_a_killed_run_is_stopped_again_and_recorded_by_the_next_command() {
         home.skill("hello", "\nhello\n");
         let run = home.spawn(&["execute", "drive"]);
         device.wait_for(&["DRIVE"]);
-        end(run, Signal::KILL);
+        end(run, Signal::SIGKILL);
         device.wait_for(&["DRIVE", "STOP"]);
         home.run(&["status"]).exited(0).says(&["did not shut down cleanly"]);
 
@@ -43,7 +43,7 @@ fn s9_after_a_power_cut_the_supervisor_hears_of_the_unclean_shutdown() {
     let (motor, pager) = (Device::motor(), Device::motor());
     let home = supervised(&motor, &pager);
     add_handler(&home, &[]);
-    end(serve(&home), Signal::KILL);
+    end(serve(&home), Signal::SIGKILL);
     // What a power cut adds to a kill is that memory is lost.
     std::fs::remove_file(home.path().join("state/journal.live").canonicalize().unwrap()).unwrap();
     let _daemon = serve(&home);
@@ -59,13 +59,13 @@ fn kill_a_busy_daemon(home: &Home, motor: &Device, round: usize, random: &mut fa
             for number in (0..).take_while(|_| !is_dead.load(Ordering::SeqCst)) {
                 let name = if number % 4 == 3 { "fail" } else { "work" };
                 send(home, tagged(name, &format!("r{round}n{number}")));
-                std::thread::sleep(Duration::from_millis(2));
+                simulate_delay(Duration::from_millis(2));
             }
         });
         // One kill in four falls in the start, which is also the recovery from the last.
         let moved = random.u8(..4) == 0 || poll(|| (said(motor).len() > said_before).then_some(())).is_some();
-        std::thread::sleep(Duration::from_micros(random.u64(..60_000)));
-        daemon.signal(Signal::KILL);
+        let_time_pass(Duration::from_micros(random.u64(..60_000)));
+        daemon.signal(Signal::SIGKILL);
         is_dead.store(true, Ordering::SeqCst);
         assert!(moved, "nothing ran in round {round}");
     });
@@ -104,7 +104,7 @@ fn s9_after_200_kills_every_command_has_its_trace_and_no_alert_came_twice() {
     let alerts = said(&pager);
     let alerted: HashSet<&str> = alerts.iter().filter_map(|alert| alert.split(' ').next()).collect();
     assert_eq!(alerted.len(), alerts.len(), "a run was alerted twice");
-    end(daemon, Signal::TERM).exited(0);
+    end(daemon, Signal::SIGTERM).exited(0);
 
     let database = rusqlite::Connection::open(home.path().join("traces/traces.db")).unwrap();
     assert_eq!(

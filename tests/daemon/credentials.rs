@@ -42,7 +42,7 @@ fn s13_a_credential_of_the_settings_reaches_no_child_and_no_record() {
     home.run(&["event", "leak", "--wait"]).exited(1);
 
     let told = ["status", "doctor"].map(|command| home.run(&[command, "--json"]).stdout).concat();
-    let told = told + &json!(fires(&home)).to_string() + &end(daemon, Signal::TERM).stderr;
+    let told = told + &json!(fires(&home)).to_string() + &end(daemon, Signal::SIGTERM).stderr;
     let [shell_saw, server_saw] = [shell_saw, server_saw].map(|file| std::fs::read_to_string(file).unwrap());
     assert!(told.contains("MQ=[removed]") && server_saw.contains("API_KEY=for-server-1"), "{told}");
     for text in [told, shell_saw, server_saw.replace("API_KEY=for-server-1", "")] {

@@ -19,7 +19,7 @@ fn s8_the_estop_survives_a_restart_and_its_release_resumes_nothing() {
     let trace = wait_for_fire(&home, |fire| fire["trace_id"] == run["run_id"]);
     assert_eq!(trace["safety_stops"][0]["reason"], "estop");
 
-    end(daemon, Signal::KILL);
+    end(daemon, Signal::SIGKILL);
     let _daemon = serve(&home);
     assert_eq!(status(&home)["estop"], true);
     assert_cannot_arm(&home);

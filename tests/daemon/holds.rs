@@ -98,7 +98,7 @@ fn s14_a_kill_during_a_hold_is_told_of_and_one_after_a_takeover_is_the_later_run
     let conveyor = Conveyor::new(LONG_HOLD_MS);
     let daemon = conveyor.serve();
     let run = conveyor.go();
-    end(daemon, Signal::KILL);
+    end(daemon, Signal::SIGKILL);
     let daemon = conveyor.serve();
     assert_eq!(conveyor.incident("hold")["errors"][0]["class"], "RunInterrupted");
     wait_for_fire(&conveyor.home, |fire| fire["skill_name"] == "page");
@@ -112,7 +112,7 @@ fn s14_a_kill_during_a_hold_is_told_of_and_one_after_a_takeover_is_the_later_run
     ask(&conveyor.home, &["event", "more"]);
     conveyor.belt.wait_for(&["DRIVE 0.5"]);
     fires(&conveyor.home);
-    end(daemon, Signal::KILL);
+    end(daemon, Signal::SIGKILL);
     let _daemon = conveyor.serve();
     conveyor
         .assert_paged(&[&format!("go uncertain-effects hold:{run}"), "more uncertain-effects event:more"]);
@@ -135,7 +135,7 @@ fn s14_a_cancel_ends_a_hold_and_a_hold_that_ends_well_leaves_no_record() {
         );
     }
     conveyor.go();
-    end(daemon, Signal::TERM).exited(0);
+    end(daemon, Signal::SIGTERM).exited(0);
     conveyor.belt.assert_received(&["STOP", "DRIVE 1", "STOP", "DRIVE 1", "STOP", "DRIVE 1", "STOP"]);
     assert_eq!(status(&conveyor.home)["faults"], json!([]));
     let _daemon = conveyor.serve();

@@ -1,6 +1,7 @@
 //! The orders that stop do what they can first and say what they could not, whatever state the home is in (S8, S14).
 
 use std::fs;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -54,8 +55,7 @@ fn children_of(process: u32) -> Vec<u32> {
 }
 
 fn signal(process: u32, signal: Signal) {
-    rustix::process::kill_process(rustix::process::Pid::from_raw(process.cast_signed()).unwrap(), signal)
-        .unwrap();
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(process.cast_signed()), signal).unwrap();
 }
 
 #[track_caller]
@@ -68,12 +68,11 @@ fn assert_no_kill_by_name_finds(process: u32) {
 
 /// Connects to a daemon that accepts nothing, until its socket takes no more.
 fn fill_backlog(home: &Home) {
-    use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
-    let address = SocketAddrUnix::new(state(home, "control.sock")).unwrap();
-    let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
-    while connect(socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None).unwrap(), &address)
-        .is_ok()
-    {}
+    use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
+    let address = UnixAddr::new(&state(home, "control.sock")).unwrap();
+    let flags = SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC;
+    let client = || socket(AddressFamily::Unix, SockType::Stream, flags, None).unwrap();
+    while connect(client().as_raw_fd(), &address).is_ok() {}
 }
 
 #[test]
@@ -183,7 +182,7 @@ fn s8_with_no_socket_and_a_disk_that_takes_nothing_the_estop_stops_and_says_that
 #[test]
 fn s8_the_estop_kills_a_frozen_daemon_and_stops_the_machine_itself() {
     let (device, home, mut daemon) = driving();
-    daemon.signal(Signal::STOP);
+    daemon.signal(Signal::SIGSTOP);
     fill_backlog(&home);
     home.run(&["estop"]).exited(0).says(&["frozen", "motor", "stopped"]);
     assert!(!daemon.wait().status.success());
@@ -195,9 +194,9 @@ fn s8_the_estop_kills_a_frozen_daemon_and_stops_the_machine_itself() {
 fn s14_a_frozen_daemon_confirms_no_pause_and_obeys_it_when_it_wakes() {
     let home = Home::new();
     let daemon = serve(&home);
-    daemon.signal(Signal::STOP);
+    daemon.signal(Signal::SIGSTOP);
     home.run(&["pause"]).exited(1).says(&["not confirmed"]);
-    daemon.signal(Signal::CONT);
+    daemon.signal(Signal::SIGCONT);
     wait_until("the pause", || status(&home)["paused"] == true);
 }
 
@@ -259,7 +258,7 @@ fn s14_the_estop_waits_for_a_link_that_is_slow_to_open() {
     let home = wired(&json!({ "motor": entry }));
     let mut estop = home.spawn(&["estop"]);
     wait_until("the latch", || state(&home, "estop").exists());
-    std::thread::sleep(Duration::from_millis(6500));
+    simulate_delay(Duration::from_millis(6500));
     is_booted.store(true, SeqCst);
     let booted = Instant::now();
     device.send("BOOTED\n");
@@ -338,12 +337,12 @@ fn s6_as_process_1_the_guard_outlives_the_runtime_and_signals_and_exit_codes_pas
             // A guard that is slow to be scheduled still gets its turn.
             let runtime = children_of(init)[0];
             let guard = children_of(runtime)[0];
-            signal(guard, Signal::STOP);
-            signal(runtime, Signal::KILL);
+            signal(guard, Signal::SIGSTOP);
+            signal(runtime, Signal::SIGKILL);
             wait_until("the runtime to be reaped", || !children_of(init).contains(&runtime));
-            signal(guard, Signal::CONT);
+            signal(guard, Signal::SIGCONT);
         } else {
-            signal(init, Signal::TERM);
+            signal(init, Signal::SIGTERM);
         }
         container.wait().exited(if crashes { 137 } else { 0 });
         device.assert_received(STOP_DRIVE_STOP);
@@ -359,7 +358,7 @@ fn s4_with_output_that_nobody_reads_the_daemon_runs_and_every_order_ends() {
     let daemon = Unread::spawn(&home, &["serve", "--port", "0"], &pipe);
     device.wait_for(&["DRIVE 1"]);
     assert_eq!(Unread::spawn(&home, &["pause"], &pipe).exit_code(), Some(0));
-    signal(daemon.0.id(), Signal::TERM);
+    signal(daemon.0.id(), Signal::SIGTERM);
     assert_eq!(daemon.exit_code(), Some(0));
 
     let before = device.lines().len();
@@ -376,10 +375,10 @@ fn under_nohup_the_daemon_stays_on_sighup() {
     nohup.env_clear().envs(serve.get_envs().filter_map(|(name, value)| Some((name, value?))));
     let daemon = Process::spawn(&mut nohup);
     wait_until("the daemon to start", || !daemon.stdout().is_empty());
-    daemon.signal(Signal::HUP);
+    daemon.signal(Signal::SIGHUP);
     drive(&home, &device);
     assert_eq!(status(&home)["process"]["pid"], daemon.id());
-    end(daemon, Signal::TERM).exited(0);
+    end(daemon, Signal::SIGTERM).exited(0);
 }
 
 #[test]
@@ -399,7 +398,7 @@ fn s8_the_estop_spares_another_program_whose_socket_is_in_the_state_folder() {
         let device = Device::motor();
         let (home, other) = (home_with(&device), Home::new());
         let mut bystander = serve(&other);
-        bystander.signal(Signal::STOP);
+        bystander.signal(Signal::SIGSTOP);
         fs::create_dir(state(&home, "")).unwrap();
         let link = if is_symbolic { std::os::unix::fs::symlink } else { fs::hard_link };
         link(state(&other, "control.sock"), state(&home, "control.sock")).unwrap();
@@ -419,8 +418,7 @@ fn s14_an_estop_that_reaches_another_fails_too_if_an_entry_cannot_be_read() {
     let mut first = home.spawn(&["estop"]);
     wait_until("the first to own the home", || UnixStream::connect(state(&home, "control.sock")).is_ok());
     let mut second = home.spawn(&["estop"]);
-    // Nothing shows that the second has been answered. If it comes late, it reads the files itself.
-    std::thread::sleep(Duration::from_secs(1));
+    second.wait_until_polling();
     device.send("BOOTED\n");
     first.wait().exited(1).says(&["bad"]);
     wait_until("the second to end", || {
@@ -453,7 +451,7 @@ fn s9_a_crash_is_traced_even_if_the_state_folder_was_deleted_during_the_run() {
     wait_until("both files to return", || {
         ["journal", "journal.live"].iter().all(|name| state(&home, name).exists())
     });
-    end(daemon, Signal::KILL);
+    end(daemon, Signal::SIGKILL);
     ask(&home, &["stop"]);
     wait_for_fire(&home, |fire| fire.to_string().contains(&run));
 }

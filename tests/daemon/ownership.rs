@@ -26,7 +26,7 @@ fn s7_a_second_run_may_read_but_not_command_with_or_without_a_daemon() {
         assert_eq!(home.execute("peer").exited(1).json()["errors"][0]["class"], "ActuatorBusy");
         home.execute("look").exited(0).says(&["1.5"]);
         device.assert_received(&["STOP", "DRIVE 0.5", "POS?"]);
-        end(first, Signal::INT).exited(1);
+        end(first, Signal::SIGINT).exited(1);
     }
 }
 
@@ -37,7 +37,7 @@ fn s7_a_higher_priority_takes_over_only_after_the_stop_is_confirmed() {
         let confirmed = Arc::clone(&confirmations);
         let device = Device::answering(move |line| {
             if line == "STOP" {
-                std::thread::sleep(Duration::from_millis(100));
+                simulate_delay(Duration::from_millis(100));
                 confirmed.lock().unwrap().push(Instant::now());
             }
             motor(line)
@@ -65,7 +65,7 @@ fn a_caller_that_dies_ends_its_run_which_is_still_traced() {
     let _daemon = serve(&home);
     let caller = home.spawn(&["execute", "drive"]);
     device.wait_for(&["DRIVE"]);
-    end(caller, Signal::KILL);
+    end(caller, Signal::SIGKILL);
     device.assert_received(&["STOP", "DRIVE 0.5", "STOP"]);
     let trace = wait_for_fire(&home, |fire| fire["skill_name"] == "drive");
     assert_eq!(trace["safety_stops"][0]["reason"], "cancelled");
@@ -76,7 +76,7 @@ fn ctrl_c_and_ctrl_z_cancel_a_run_that_the_daemon_carries_out_and_print_its_resu
     let device = Device::motor();
     let home = home_with(&device);
     let _daemon = serve(&home);
-    for (signal, speed) in [(Signal::INT, "0.1"), (Signal::TSTP, "0.2")] {
+    for (signal, speed) in [(Signal::SIGINT, "0.1"), (Signal::SIGTSTP, "0.2")] {
         let caller = home.spawn(&["execute", "drive", "--json", "--input", &format!("SPEED={speed}")]);
         device.wait_for(&[&format!("DRIVE {speed}")]);
         assert_eq!(end(caller, signal).exited(1).json()["safety_stops"][0]["confirmed"], true);
@@ -128,7 +128,7 @@ fn a_daemon_holds_an_actuator_after_a_clean_run_and_a_plain_execute_does_not() {
     assert_eq!(status(&home)["connectors"][0]["actuator"]["state"], "held");
     device.assert_received(&["STOP", "DRIVE 1", "STOP", "DRIVE 1"]);
     assert_eq!(fires(&home).len(), 2, "a run that armed is traced, held or not");
-    end(daemon, Signal::TERM).exited(0);
+    end(daemon, Signal::SIGTERM).exited(0);
     device.assert_received(&["STOP", "DRIVE 1", "STOP", "DRIVE 1", "STOP"]);
 }
 

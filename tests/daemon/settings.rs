@@ -80,7 +80,7 @@ fn s13_file_ops_do_not_reach_the_home_whatever_the_allowlist_says() {
     }
     let daemon = serve(&home);
     jot("state/journal.live").exited(1).says(&["belongs to the runtime"]);
-    end(daemon, Signal::TERM).exited(0);
+    end(daemon, Signal::SIGTERM).exited(0);
 }
 
 #[test]

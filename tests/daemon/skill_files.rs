@@ -139,7 +139,7 @@ fn s14_a_skill_that_is_broken_at_the_start_alerts_once_across_restarts() {
         let daemon = serve(&home);
         home.run(&["event", "bump"]).exited(1).says(&["edited after it was signed"]);
         wait_for_fire(&home, is_alert);
-        end(daemon, Signal::TERM).exited(0);
+        end(daemon, Signal::SIGTERM).exited(0);
     }
     assert_eq!(fires(&home).iter().filter(|fire| fire["errors"][0]["class"] == "TriggerBroken").count(), 1);
 }
@@ -163,8 +163,7 @@ fn s12_an_event_during_a_save_runs_the_whole_new_text_once() {
         let mut saving = File::create(&file).unwrap();
         saving.write_all(first.as_bytes()).unwrap();
         let mut event = home.spawn(&["event", "bump", "--wait"]);
-        // This is how slow the save is, not a wait for anything.
-        std::thread::sleep(std::time::Duration::from_millis(600));
+        simulate_delay(std::time::Duration::from_millis(600));
         assert_eq!(status(&home)["faults"], json!([]));
         home.run(&["execute", "go"]).exited(1).says(&["is being written"]);
         saving.write_all(rest.as_bytes()).unwrap();
@@ -205,7 +204,7 @@ fn s14_every_skipped_trigger_is_logged_or_counted() {
     let daemon = serve(&home);
     ask(&home, &["event", "drive"]);
     (0..100).for_each(|number| assert_eq!(send(&home, tagged("drive", &number.to_string())), None));
-    let log = end(daemon, Signal::TERM).stderr;
+    let log = end(daemon, Signal::SIGTERM).stderr;
     let counted =
         |line: &str| line.split_once(" more triggers for drive")?.0.rsplit(' ').next()?.parse().ok();
     let logged = log.matches("event drive for drive was skipped").count();
@@ -228,7 +227,7 @@ fn s9_an_alert_outlasts_a_handler_that_fails_or_is_killed() {
     wait_for_fault(&home, "sup failed");
     home.skill_of("sup", &[], &[WAIT_LONG]);
     wait_until("the repeat", || status(&home)["runs"][0]["skill_name"] == "sup");
-    end(daemon, Signal::KILL);
+    end(daemon, Signal::SIGKILL);
 
     home.skill_of("sup", &[], &[r#"emit(text="${FAILED_SKILL|fallback:"none"}: heard")"#]);
     let _daemon = serve(&home);
@@ -284,7 +283,7 @@ fn s8_an_event_that_waits_for_a_save_does_not_outlast_the_operators_stop() {
         let mut event = home.spawn(&["event", "bump", "--wait"]);
         // Nothing shows an event that waits for a save, so the order is given for as long as the save lasts.
         for _ in 0..4 {
-            std::thread::sleep(std::time::Duration::from_millis(150));
+            simulate_delay(std::time::Duration::from_millis(150));
             order.iter().for_each(|command| drop(home.run(command).exited(0)));
         }
         saving.write_all(&text).unwrap();

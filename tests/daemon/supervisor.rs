@@ -49,7 +49,7 @@ fn s9_a_slow_handler_hears_of_each_unattended_failure_once_and_of_nothing_else()
     expected.push(format!("{} slow deadline-exceeded event:slow", slow["run_id"].as_str().unwrap()));
     pager.wait_for(&[&format!("SAY {}", expected[3])]);
 
-    end(daemon, Signal::KILL);
+    end(daemon, Signal::SIGKILL);
     let _daemon = serve(&home);
     assert_paged(&home, &pager, &expected);
 }
@@ -61,7 +61,7 @@ fn s9_alerts_wait_for_a_missing_handler_even_across_a_restart() {
     let daemon = serve(&home);
     let expected = [fail(&home), fail(&home)];
     assert!(status(&home)["faults"][0].as_str().unwrap().contains("no skill is named \"page\""));
-    end(daemon, Signal::TERM).exited(0);
+    end(daemon, Signal::SIGTERM).exited(0);
     let _daemon = serve(&home);
     add_handler(&home, &[]);
     pager.wait_for(&["SAY", "SAY"]);
@@ -89,7 +89,7 @@ fn s9_a_run_that_a_shutdown_cuts_and_a_triggered_skill_that_does_not_compile_are
     let daemon = serve(&home);
     let idle = ask(&home, &["event", "idle"]);
     wait_until("the run to start", || status(&home)["runs"][0]["state"] == "running");
-    end(daemon, Signal::TERM).exited(0);
+    end(daemon, Signal::SIGTERM).exited(0);
     let _daemon = serve(&home);
     home.skill_of("typo", &["# Triggers: event: typo"], &["emit(text=\"${NOPE}\")"]);
     home.run(&["event", "typo"]).exited(1).says(&["typo cannot run", "NOPE"]);

@@ -24,7 +24,7 @@ fn s12_cron_fires_on_its_instants_and_never_twice_across_restarts() {
         let before = fires(&home).len();
         let daemon = serve(&home);
         wait_until("another fire", || fires(&home).len() > before);
-        end(daemon, Signal::TERM).exited(0);
+        end(daemon, Signal::SIGTERM).exited(0);
     }
     let instants: Vec<u64> =
         fires(&home).iter().map(|fire| fire["trigger"]["fired_at_ms"].as_u64().unwrap()).collect();
@@ -100,14 +100,14 @@ fn s12_an_event_id_runs_once_even_across_a_kill() {
     device.wait_for(&["SAY order-17"]);
     let repeat = json!({ "run_id": first["run_id"], "duplicate": true });
     assert_eq!(announce(&home, "order-17").exited(0).json(), repeat);
-    end(daemon, Signal::KILL);
+    end(daemon, Signal::SIGKILL);
     let _daemon = serve(&home);
     assert_eq!(announce(&home, "order-17").exited(0).json(), repeat);
     assert_eq!(said(&device), ["order-17"]);
 }
 
 #[test]
-fn s12_an_event_that_expires_at_the_door_or_in_the_queue_never_runs() {
+fn s12_an_event_that_expires_on_arrival_or_in_the_queue_never_runs() {
     let device = Device::motor();
     let home = one_run_at_a_time(home_with(&device));
     add_announcer(&home, &["# Triggers: event: announce"], &[]);
@@ -179,7 +179,7 @@ fn a_pause_holds_cron_and_events_across_a_restart_but_not_the_operator() {
     let home = home_with(&device);
     add_announcer(&home, &["# Triggers: cron: * * * * * *"], &[]);
     ask(&home, &["pause"]);
-    end(serve(&home), Signal::KILL);
+    end(serve(&home), Signal::SIGKILL);
     let _daemon = serve(&home);
     home.run(&["event", "drive"]).exited(1).says(&["paused"]);
     wait_for_fire(&home, |fire| fire["state"] == "skipped" && fire["trigger"]["source"] == "cron");

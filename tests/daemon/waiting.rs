@@ -62,7 +62,7 @@ fn s9_under_a_lock_the_trace_and_the_alert_wait_and_status_says_so() {
 
 #[test]
 fn s9_what_waits_at_a_shutdown_or_a_kill_is_stored_as_it_ended_by_the_next_start() {
-    for signal in [Signal::TERM, Signal::KILL] {
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
         let device = Device::motor();
         let home = supervised(&device);
         let daemon = serve(&home);
@@ -89,7 +89,7 @@ fn s14_reconcile_never_says_that_nothing_is_open_after_a_crash_that_is_not_recor
     let daemon = serve(&home);
     ask(&home, &["event", "drive"]);
     device.wait_for(&["DRIVE 0.5"]);
-    end(daemon, Signal::KILL);
+    end(daemon, Signal::SIGKILL);
     let listed = home.run(&["reconcile"]).exited(1).says(&["`skillrt stop` records them"]);
     assert!(!listed.stdout.contains("No uncertain effect is open."));
 }
@@ -100,7 +100,7 @@ fn s9_a_reader_shows_what_it_can_of_a_damaged_database_and_only_the_owner_replac
     let home = supervised(&device);
     let daemon = serve(&home);
     run_event(&home, "ping");
-    end(daemon, Signal::TERM);
+    end(daemon, Signal::SIGTERM);
     let path = home.path().join("traces/traces.db");
     let sql = "SELECT rootpage FROM sqlite_schema WHERE name = 'runs_by_skill'";
     let page: u32 = Connection::open(&path).unwrap().query_row(sql, [], |row| row.get(0)).unwrap();
@@ -130,7 +130,7 @@ fn whatever_a_command_or_the_daemon_makes_takes_the_homes_owner_and_access() {
     let home = Home::new();
     fs::remove_dir(home.path().join("skills")).unwrap();
     fs::set_permissions(home.path(), fs::Permissions::from_mode(0o770)).unwrap();
-    let stranger = rustix::process::geteuid().is_root().then_some(61_234);
+    let stranger = nix::unistd::geteuid().is_root().then_some(61_234);
     std::os::unix::fs::chown(home.path(), stranger, stranger).unwrap();
     home.run(&["init"]).exited(0);
     let _daemon = serve(&home);
@@ -166,7 +166,7 @@ fn s9_no_run_is_hidden_or_lost_when_the_files_beside_the_database_are_deleted() 
         delete();
         nudge(2);
         wait_for_fault(&home, "was deleted while it was open");
-        end(daemon, Signal::KILL);
+        end(daemon, Signal::SIGKILL);
         assert_eq!(fires(&home).len(), 2, "{deleted:?}");
     }
 }
@@ -179,7 +179,7 @@ fn s14_a_stop_that_worked_under_a_locked_database_reports_no_error_and_its_recor
     fires(&home);
     ask(&home, &["event", "drive"]);
     device.wait_for(&["DRIVE 0.5"]);
-    end(daemon, Signal::KILL);
+    end(daemon, Signal::SIGKILL);
     let lock = lock_traces(&home);
     for order in ["stop", "estop"] {
         let said = home.run(&[order]).exited(0).says(&["not stored yet: 1; the journal keeps"]).stderr;
@@ -218,7 +218,7 @@ fn s9_a_crash_leaves_only_the_unanswered_commands_of_a_device_that_needs_no_stop
     let daemon = serve(&home);
     ask(&home, &["event", "pick"]);
     gripper.wait_for(&["SAY open", "DRIVE 0.2"]);
-    end(daemon, Signal::KILL);
+    end(daemon, Signal::SIGKILL);
     home.run(&["reconcile"]).exited(1);
 
     let _daemon = serve(&home);

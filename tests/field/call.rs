@@ -79,7 +79,7 @@ fn monitor_shows_both_ways_in_order_with_a_daemon_and_without() {
         let expected =
             [r#""sent" "DRIVE 0.5"#, r#""received" "OK"#, r#""sent" "STOP"#, r#""received" "STOPPED"#];
         assert!(seen.iter().zip(expected).all(|(line, start)| line.starts_with(start)), "{seen:#?}");
-        monitor.signal(Signal::INT);
+        monitor.signal(Signal::SIGINT);
         monitor.wait();
     }
 }

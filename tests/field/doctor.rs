@@ -64,7 +64,7 @@ fn a_run_that_is_driving_is_not_disturbed() {
 #[test]
 fn a_stop_that_is_slower_than_its_budget_or_unanswered_is_a_fault() {
     let slow = Device::answering(|line| {
-        std::thread::sleep(Duration::from_millis(120));
+        simulate_delay(Duration::from_millis(120));
         motor(line)
     });
     let deaf = Device::answering(|_| None);

@@ -43,8 +43,8 @@ fn s5_an_estop_that_a_motor_does_not_confirm_fails_loudly() {
     let broker = Broker::start();
     let robot = Robot::online("r1", &broker, json!({}));
     Dispatcher::on(&broker).catch_up(&robot);
+    robot.home.await_rest();
     robot.motor.stall(true);
-    std::thread::sleep(std::time::Duration::from_millis(100));
     operate(&broker, "estop").exited(1).says(&["MAY BE MOVING", "base faulted"]);
     operate(&broker, "list").says(&["faulted", "r1: base has not confirmed its stop"]);
 }
@@ -69,7 +69,7 @@ fn each_command_names_the_robots_that_did_not_answer() {
         ["gone", "frozen"].map(|id| Robot::online(id, &broker, json!({ "pingMs": 60_000 })));
     let file = gone.home.path().join("skills/go.skill.md");
     gone.terminate();
-    frozen.daemon().signal(Signal::STOP);
+    frozen.daemon().signal(Signal::SIGSTOP);
     let deploy = format!("deploy {} --group all", file.display());
     at_once(["list", "event go --group all", "cancel --all", "estop", "stop", "pause", &deploy], |args| {
         let output = operate(&broker, &format!("{args} --timeout 1s --json")).exited(69);
@@ -103,7 +103,7 @@ fn waiting_ends_when_the_robot_is_lost_and_watch_tells_the_story(broker: Broker)
     robot.daemon = None;
     waiting.wait().exited(69).says(&["no outcome", "lost"]);
     wait_until("the will", || watch.stdout().contains("lost"));
-    watch.signal(Signal::INT);
+    watch.signal(Signal::SIGINT);
     let output = watch.wait().exited(69).says(&["did not answer: r1"]);
     assert!(output.stdout.lines().all(|line| serde_json::from_str::<Value>(line).unwrap()["robot"] == "r1"));
 }

@@ -1,9 +1,13 @@
 //! Outages, stalls, restarts and crashes.
 
-use std::time::{Duration, Instant};
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
+
+use nix::sys::stat::Mode;
 
 use super::*;
-use crate::support::Relay;
+use crate::support::{Relay, let_time_pass, observe_for};
 
 on_both_brokers!(
     s12_after_a_restart_of_the_broker_online_means_subscribed,
@@ -13,7 +17,9 @@ on_both_brokers!(
 );
 
 #[test]
-fn every_report_arrives_after_a_30_s_outage_with_a_restart_of_the_robot_inside_it() {
+fn every_report_arrives_after_an_outage_with_a_restart_of_the_robot_inside_it() {
+    /// Long enough for the pause between the restarted robot's attempts to grow to its longest, which is 2 s.
+    const REST_OF_OUTAGE: Duration = Duration::from_secs(2);
     let mut broker = Broker::start();
     let relay = Relay::to(broker.port);
     let mut robot = Robot::new("r1", &format!("mqtt://127.0.0.1:{}", relay.port), json!({}));
@@ -22,7 +28,6 @@ fn every_report_arrives_after_a_30_s_outage_with_a_restart_of_the_robot_inside_i
     Dispatcher::on(&broker).send(&robot.topic("event"), event);
     robot.motor.wait_for(&["DRIVE"]);
     broker.kill();
-    let since = Instant::now();
     robot.until_down();
     robot.motor.wait_for(&["DRIVE", "STOP"]);
     let run_locally = |robot: &Robot, id| robot.home.run(&["event", "go", "--id", id, "--wait"]).exited(0);
@@ -30,7 +35,7 @@ fn every_report_arrives_after_a_30_s_outage_with_a_restart_of_the_robot_inside_i
     robot.terminate();
     robot.start();
     run_locally(&robot, "after");
-    std::thread::sleep(Duration::from_secs(30).saturating_sub(since.elapsed()));
+    let_time_pass(REST_OF_OUTAGE);
 
     // The robot is held back until somebody listens.
     relay.stall();
@@ -85,7 +90,7 @@ fn s12_an_event_that_a_stalled_link_holds_up_never_runs() {
 
 const START_DELAY: Duration = Duration::from_secs(2);
 
-fn impatient_robot(broker: &Broker) -> Robot {
+fn robot_with_short_start_delay(broker: &Broker) -> Robot {
     let mut robot = Robot::on("r1", broker, json!({ "pingMs": 60_000 }));
     robot.home = robot.home.env("SKILLSCRIPT_MAX_START_DELAY_MS", &START_DELAY.as_millis().to_string());
     robot.start_online(broker);
@@ -95,12 +100,12 @@ fn impatient_robot(broker: &Broker) -> Robot {
 #[test]
 fn s12_an_event_that_waits_out_a_suspension_never_runs() {
     let broker = Broker::start();
-    let (robot, fleet) = (impatient_robot(&broker), Dispatcher::on(&broker));
+    let (robot, fleet) = (robot_with_short_start_delay(&broker), Dispatcher::on(&broker));
     robot.home.await_rest();
-    robot.daemon().signal(Signal::STOP);
+    robot.daemon().signal(Signal::SIGSTOP);
     fleet.fire(&robot, "go", "stale");
-    std::thread::sleep(START_DELAY);
-    robot.daemon().signal(Signal::CONT);
+    let_time_pass(START_DELAY);
+    robot.daemon().signal(Signal::SIGCONT);
     assert_eq!(fleet.report_where(|report| report["id"] == "stale")["code"], "late");
     assert_eq!(robot.commands(), [""; 0]);
 }
@@ -108,20 +113,21 @@ fn s12_an_event_that_waits_out_a_suspension_never_runs() {
 #[test]
 fn s12_an_event_that_waits_for_its_skills_file_never_runs() {
     let broker = Broker::start();
-    let (robot, fleet) = (impatient_robot(&broker), Dispatcher::on(&broker));
+    let (robot, fleet) = (robot_with_short_start_delay(&broker), Dispatcher::on(&broker));
     // A changed skill is read again with its history, and that read waits until this pipe is closed.
-    let (history, mode) = (robot.home.path().join("skills/go.versions.jsonl"), rustix::fs::Mode::RWXU);
+    let history = robot.home.path().join("skills/go.versions.jsonl");
     let pipe = robot.home.path().join("pipe");
-    rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, mode).unwrap();
+    nix::unistd::mkfifo(&pipe, Mode::S_IRWXU).unwrap();
     let stall = std::fs::File::options().read(true).write(true).open(&pipe).unwrap();
     std::fs::rename(pipe, &history).unwrap();
-    rustix::fs::chmod(robot.home.path().join("skills/go.skill.md"), mode).unwrap();
+    std::fs::set_permissions(robot.home.path().join("skills/go.skill.md"), Permissions::from_mode(0o700))
+        .unwrap();
 
     let answers = broker.watch(&robot.topic("answers"));
     fleet.fire(&robot, "go", "stale");
     fleet.0.publish(&robot.topic("ping"), "has the event come?");
     answers.wait_for(|_| true);
-    std::thread::sleep(START_DELAY);
+    let_time_pass(START_DELAY);
     std::fs::remove_file(history).unwrap();
     drop(stall);
     assert_eq!(fleet.report_where(|report| report["id"] == "stale")["code"], "late");
@@ -144,7 +150,7 @@ fn a_backlog_of_reports_arrives_once_even_if_the_disk_cannot_delete_them() {
     let fleet = Dispatcher::on(&broker);
     robot.start_online(&broker);
     wait_until("the reports", || fleet.reports().len() >= BACKLOG);
-    std::thread::sleep(Duration::from_millis(200));
+    observe_for(Duration::from_millis(200));
     assert_eq!(fleet.reports(), (0..BACKLOG).map(Value::from).collect::<Vec<_>>());
 }
 

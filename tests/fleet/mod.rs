@@ -89,7 +89,7 @@ impl Robot {
     }
 
     fn terminate(&mut self) {
-        self.daemon().signal(Signal::TERM);
+        self.daemon().signal(Signal::SIGTERM);
         self.daemon.take().unwrap().wait().exited(0);
     }
 

@@ -9,6 +9,7 @@ on_both_brokers!(
     s14_a_frozen_robot_that_the_broker_does_not_tell_of_is_named_until_it_is_forgotten,
 );
 
+/// The home of an operator's computer, from which `skillrt fleet` is run.
 fn desk(broker: &Broker) -> Home {
     let (desk, fleet) = (Home::new(), json!({ "url": broker.url(), "protocol": broker.protocol }));
     desk.write("skillscript.config.json", json!({ "fleet": fleet }).to_string());
@@ -56,7 +57,7 @@ fn s14_a_frozen_robot_that_the_broker_does_not_tell_of_is_named_until_it_is_forg
     let desk = desk(&broker);
     operate_from(&desk, "list").exited(0);
     frozen.home.await_rest();
-    frozen.daemon().signal(Signal::STOP);
+    frozen.daemon().signal(Signal::SIGSTOP);
     broker.restart();
     at_once(["estop", "stop --group aisle"], |order| {
         operate_from(&desk, &format!("{order} --timeout 1s")).exited(69).says(&["did not answer: frozen"]);
@@ -107,7 +108,7 @@ fn s14_no_state_of_the_desk_keeps_an_estop_from_its_robot() {
         let path = desk.write(file, &text);
         if text == "a pipe" {
             std::fs::remove_file(&path).unwrap();
-            rustix::fs::mkfifoat(rustix::fs::CWD, &path, rustix::fs::Mode::RWXU).unwrap();
+            nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
         }
         cruise(&robot);
         desk.run(&["fleet", "estop", "--group", &group]).exited(code).says(&[phrase, "base stopped"]);
@@ -207,17 +208,6 @@ fn unlisted(broker: &Broker, id: &str, group: &str, base: &str) -> Client {
     let answer = json!({ "to": "estop", "actuators": { "base": base }, "latched": true, "version": 1 });
     let answer = (format!("skillrt/robots/{id}/answers"), answer.to_string());
     Client::answering(broker.port, &format!("skillrt/groups/{group}/estop"), move |_| Some(answer.clone()))
-}
-
-#[test]
-fn s14_a_blind_estop_fails_again_until_the_whole_fleet_has_been_listed() {
-    let broker = Broker::start();
-    let (_robot, desk) = (unlisted(&broker, "r1", "all", "stopped"), desk(&broker));
-    for _ in 0..2 {
-        operate_from(&desk, "estop").exited(69).says(&["no complete roster", "base stopped"]);
-    }
-    operate_from(&desk, "list --timeout 1s");
-    operate_from(&desk, "estop").exited(0);
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn s4_the_estop_passes_a_flood_of_events_and_a_disk_that_does_not_answer() {
     fleet.fire(&robot, "cruise", "moving");
     robot.motor.wait_for(&["DRIVE"]);
     let database = rusqlite::Connection::open(robot.home.path().join("traces/traces.db")).unwrap();
-    database.busy_timeout(crate::support::PATIENCE).unwrap();
+    database.busy_timeout(crate::support::WAIT_TIMEOUT).unwrap();
     database.execute_batch("BEGIN EXCLUSIVE").unwrap();
     let answers = broker.watch(&robot.topic("answers"));
     for number in 0..5000 {

@@ -1,4 +1,4 @@
-//! Past a limit, each door refuses within a second, under a memory cap, and names the setting.
+//! Past a limit, each way into the runtime refuses within a second, under a memory cap, and names the setting.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::support::{Broker, Device, Home, Process, Request, free_port, wait_until};
 
 const MIB: usize = 1 << 20;
-const CAP: &str = "--data=536870912";
+const MEMORY_CAP: &str = "--data=536870912";
 
 /// A home whose skill `take` is fired by the event `take`.
 fn home(connectors: &Value) -> Home {
@@ -23,7 +23,13 @@ fn home(connectors: &Value) -> Home {
 /// The binary under the cap, and under `limits` of prlimit's.
 fn capped(home: &Home, limits: &[&str], args: &[&str]) -> Process {
     let (binary, mut command) = (home.command(args), Command::new("prlimit"));
-    command.arg(CAP).args(limits).arg(binary.get_program()).args(args).current_dir(home.path()).env_clear();
+    command
+        .arg(MEMORY_CAP)
+        .args(limits)
+        .arg(binary.get_program())
+        .args(args)
+        .current_dir(home.path())
+        .env_clear();
     Process::spawn(command.envs(binary.get_envs().filter_map(|(name, value)| Some((name, value?)))))
 }
 
@@ -33,30 +39,31 @@ fn assert_command_refuses(home: &Home, args: &[&str], setting: &str) {
     capped(home, &["--cpu=1"], args).wait().exited(1).says(&[setting]);
 }
 
-struct Doors {
-    daemon: Process,
+/// A daemon under the memory cap.
+struct CappedDaemon {
+    process: Process,
     port: u16,
     home: Home,
 }
 
-impl Doors {
-    fn open(home: Home) -> Self {
+impl CappedDaemon {
+    fn start(home: Home) -> Self {
         let port = free_port();
-        let daemon = capped(&home, &[], &["serve", "--port", &port.to_string()]);
-        wait_until("the daemon to listen", || !daemon.stdout().is_empty());
-        Self { daemon, port, home }
+        let process = capped(&home, &[], &["serve", "--port", &port.to_string()]);
+        wait_until("the daemon to listen", || !process.stdout().is_empty());
+        Self { process, port, home }
     }
 
     fn processor_time(&self) -> Duration {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.daemon.id())).unwrap();
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.process.id())).unwrap();
         let ticks = stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap());
         Duration::from_millis(ticks.sum::<u64>() * 10)
     }
 
     #[track_caller]
-    fn assert_refuses(&self, setting: &str, knock: impl FnOnce() -> String) {
+    fn assert_refuses(&self, setting: &str, request: impl FnOnce() -> String) {
         let before = self.processor_time();
-        let answer = knock();
+        let answer = request();
         assert!(answer.contains(setting), "{setting} is not named in {answer:.400}");
         assert!(self.processor_time() - before < Duration::from_secs(1), "{setting}");
     }
@@ -127,25 +134,25 @@ fn the_command_line_and_the_skills_folder_name_each_limit() {
 
 #[test]
 fn mcp_and_post_event_name_each_limit() {
-    let doors = Doors::open(home(&json!({})));
+    let daemon = CappedDaemon::start(home(&json!({})));
     for (setting, source) in excessive_skills() {
-        doors.assert_refuses(setting, || doors.tool("execute_skill", json!({ "source": source })));
+        daemon.assert_refuses(setting, || daemon.tool("execute_skill", json!({ "source": source })));
     }
     let [(setting, source), ..] = excessive_skills();
     for tool in ["lint_skill", "compile_skill"] {
-        doors.assert_refuses(setting, || doors.tool(tool, json!({ "source": source })));
+        daemon.assert_refuses(setting, || daemon.tool(tool, json!({ "source": source })));
     }
-    doors.assert_refuses(setting, || doors.tool("skill_write", json!({ "name": "big", "source": source })));
+    daemon.assert_refuses(setting, || daemon.tool("skill_write", json!({ "name": "big", "source": source })));
     for route in ["/event", "/rpc"] {
-        doors.assert_refuses("maxHttpBodyBytes", || doors.post(route, event(&dense(2 * MIB))));
-        doors.assert_refuses("maxNestingDepth", || doors.post(route, event(&nested(65))));
-        doors.assert_refuses("maxNestingDepth", || doors.post(route, event(&nested(500_000))));
+        daemon.assert_refuses("maxHttpBodyBytes", || daemon.post(route, event(&dense(2 * MIB))));
+        daemon.assert_refuses("maxNestingDepth", || daemon.post(route, event(&nested(65))));
+        daemon.assert_refuses("maxNestingDepth", || daemon.post(route, event(&nested(500_000))));
     }
 }
 
 #[test]
 fn the_control_socket_names_each_limit() {
-    let doors = Doors::open(home(&json!({})));
+    let daemon = CappedDaemon::start(home(&json!({})));
     for (setting, value) in [
         ("maxValueBytes", dense(17 * MIB)),
         ("maxValueBytes", dense(40 * MIB)),
@@ -154,7 +161,7 @@ fn the_control_socket_names_each_limit() {
     ] {
         let event = format!(r#"{{"name":"take","params":{{"V":{value}}},"matching":"exact"}}"#);
         let request = format!(r#"{{"version":1,"command":"event","wait":true,"event":{event}}}"#);
-        doors.assert_refuses(setting, || doors.control(&request));
+        daemon.assert_refuses(setting, || daemon.control(&request));
     }
 }
 
@@ -165,7 +172,7 @@ fn the_fleet_names_each_limit() {
         "skillscript.config.json",
         json!({ "fleet": { "url": broker.url(), "robotId": "r" } }).to_string(),
     );
-    let (status, doors) = (broker.watch("skillrt/robots/r/status"), Doors::open(home));
+    let (status, daemon) = (broker.watch("skillrt/robots/r/status"), CappedDaemon::start(home));
     status.wait_for(|status| status.json()["state"] == "online");
     for (setting, order, payload) in [
         ("maxFleetMessageBytes", "event", event(&dense(20 * MIB))),
@@ -174,7 +181,7 @@ fn the_fleet_names_each_limit() {
         ("maxNestingDepth", "event", event(&nested(100_000))),
     ] {
         let runs = broker.watch("skillrt/robots/r/runs");
-        doors.assert_refuses(setting, || {
+        daemon.assert_refuses(setting, || {
             status.publish(&format!("skillrt/robots/r/{order}"), payload);
             runs.wait_for(|report| report.json()["state"] != "accepted").json().to_string()
         });

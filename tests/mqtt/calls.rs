@@ -1,7 +1,7 @@
 //! Commands, their answers, and sensors.
 
 use super::*;
-use crate::support::{Output, Process, Relay};
+use crate::support::{Output, Process, Relay, simulate_delay};
 
 /// Publishes `payload` as a sensor would, until `run` ends.
 fn stream(sensor: &Client, mut run: Process, mut payload: impl FnMut() -> String) -> Output {
@@ -185,7 +185,7 @@ fn doctor_gives_the_budget_that_a_slow_valve_needs_and_the_wills_delay() {
     // It acts on one order at a time, and drops those that come meanwhile.
     let _valve = Client::answering(broker.port, "arm/cmd", move |command| {
         (std::time::Instant::now() >= busy_until).then_some(())?;
-        std::thread::sleep(Duration::from_millis(600));
+        simulate_delay(Duration::from_millis(600));
         busy_until = std::time::Instant::now() + Duration::from_millis(50);
         answer(command)
     });

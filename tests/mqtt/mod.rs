@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::{Broker, Client, Home, Message, poll, stops_of};
+use crate::support::{Broker, Client, Home, Message, observe_for, poll, stops_of};
 
 const MOVE: &str = "$ arm.move joint=elbow angle=1.5 approved=\"test\"";
 const LONG_SLEEP: &str = "$ clock.sleep ms=60000";
@@ -67,7 +67,6 @@ fn assert_told(arm: &Client, expected: &[&str]) {
         orders
     };
     poll(|| (told().len() >= expected.len()).then_some(()));
-    // Leaves time for an order that ought not to come.
-    std::thread::sleep(Duration::from_millis(100));
+    observe_for(Duration::from_millis(100));
     assert_eq!(told(), expected);
 }

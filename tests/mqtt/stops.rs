@@ -30,7 +30,7 @@ fn s2_a_deadline_stops_the_arm_in_both_protocols_and_a_clean_exit_fires_no_will(
 
 #[test]
 fn s6_the_will_stops_the_arm_and_outranks_every_command_until_the_next_start() {
-    for (signal, protocol) in [(Signal::KILL, "5"), (Signal::KILL, "3.1.1"), (Signal::STOP, "5")] {
+    for (signal, protocol) in [(Signal::SIGKILL, "5"), (Signal::SIGKILL, "3.1.1"), (Signal::SIGSTOP, "5")] {
         let broker = Broker::start();
         // The broker's own timeout must not be what fires the will.
         let changes = json!({ "protocol": protocol, "pingMs": 600_000 });

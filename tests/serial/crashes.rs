@@ -28,24 +28,24 @@ fn assert_orderly_stop(signal: Signal) {
 
 #[test]
 fn s6_sigint_stops() {
-    assert_orderly_stop(Signal::INT);
+    assert_orderly_stop(Signal::SIGINT);
 }
 
 #[test]
 fn s6_sigterm_stops() {
-    assert_orderly_stop(Signal::TERM);
+    assert_orderly_stop(Signal::SIGTERM);
 }
 
 #[test]
 fn s6_sighup_stops() {
-    assert_orderly_stop(Signal::HUP);
+    assert_orderly_stop(Signal::SIGHUP);
 }
 
 #[test]
 fn s6_sigkill_stops_and_the_next_run_can_use_the_port() {
     let device = Device::motor();
     let home = home_with(&device);
-    interrupt(&home, &device, Signal::KILL);
+    interrupt(&home, &device, Signal::SIGKILL);
 
     home.skill_of("move", &[], &[DRIVE]);
     home.execute("move").exited(0);
@@ -55,14 +55,14 @@ fn s6_sigkill_stops_and_the_next_run_can_use_the_port() {
 #[test]
 fn s6_a_frozen_runtime_is_killed_so_that_it_cannot_wake_and_drive() {
     let device = Device::motor();
-    let output = interrupt(&home_with(&device), &device, Signal::STOP);
-    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&output.status), Some(Signal::KILL.as_raw()));
+    let output = interrupt(&home_with(&device), &device, Signal::SIGSTOP);
+    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&output.status), Some(Signal::SIGKILL.as_raw()));
 }
 
 /// SIGABRT is how a panic ends the process.
 #[test]
 fn s4_a_stop_that_hangs_keeps_no_other_from_being_sent() {
-    for signal in [Signal::INT, Signal::ABORT] {
+    for signal in [Signal::SIGINT, Signal::SIGABRT] {
         let (deaf, healthy) = (deaf_once_driven(), Device::motor());
         let mut entry = deaf.entry();
         entry["config"]["stopBudgetMs"] = json!(10_000);
@@ -79,7 +79,7 @@ fn s4_a_stop_that_hangs_keeps_no_other_from_being_sent() {
 
 #[test]
 fn s6_a_user_with_no_real_time_rights_is_told_so_and_is_as_safe() {
-    for signal in [Signal::TERM, Signal::KILL, Signal::STOP] {
+    for signal in [Signal::SIGTERM, Signal::SIGKILL, Signal::SIGSTOP] {
         let device = Device::motor();
         let home = home_with(&device).unprivileged();
         interrupt(&home, &device, signal);

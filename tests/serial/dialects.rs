@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-
-use std::thread::sleep;
 use std::time::Duration;
 
+// nix cannot read a speed that was set as a number, and not as one of the `B` constants.
 use rustix::termios::{self, ControlModes};
 
 use super::*;
-use crate::support::{Signal, motor, wait_until};
+use crate::support::{Signal, motor, simulate_delay, wait_until};
 
 const SHOW_POSITION: [&str; 2] = ["$ gantry.position -> P", "emit(text=\"${P.x}\")"];
 
@@ -78,7 +77,7 @@ fn s5_a_spare_line_ends_no_wait_and_confirms_no_stop() {
 
         let mut run = home.spawn(&["execute", "move", "--json"]);
         device.wait_for(&Vec::from_iter(["POS?"].into_iter().chain(next_line)));
-        sleep(Duration::from_millis(30));
+        simulate_delay(Duration::from_millis(30));
         device.send("OK\n");
         let result = run.wait().exited(1).json();
         assert_eq!(stops_of(&result)[0][2], false, "{result:#}");
@@ -169,7 +168,7 @@ fn s9_a_shade_that_was_moving_at_a_crash_is_sent_a_stop_at_the_next_start() {
     home.skill_of("move", &[], &[DRIVE, LONG_SLEEP]);
     let mut run = home.spawn(&["execute", "move"]);
     device.wait_for(&["DRIVE"]);
-    run.signal(Signal::KILL);
+    run.signal(Signal::SIGKILL);
     run.wait();
     device.wait_for(&["DRIVE", "STOP"]);
 

@@ -1,9 +1,9 @@
 //! Ports that vanish, and boards that restart.
 
-use std::thread::sleep;
 use std::time::Duration;
 
 use super::*;
+use crate::support::observe_for;
 
 const DRIVE_TWICE: [&str; 3] = [DRIVE, "$ clock.sleep ms=15000", DRIVE];
 
@@ -41,7 +41,7 @@ fn s3_only_the_stop_is_sent_before_the_banner_and_a_banner_in_a_run_ends_it() {
     device.wait_for(&["STOP"]);
     for _ in 0..20 {
         device.send(b"\xff\x00OK\nSTOPPED\n");
-        sleep(Duration::from_millis(100));
+        observe_for(Duration::from_millis(100));
     }
     assert_eq!(device.bytes(), b"STOP\n");
     device.send("Gantry v1\n");

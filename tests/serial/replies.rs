@@ -1,10 +1,9 @@
 //! Which line answers which request.
 
-use std::thread::sleep;
 use std::time::Duration;
 
 use super::*;
-use crate::support::motor;
+use crate::support::{motor, simulate_delay};
 
 const SHOW_POSITION: [&str; 2] = ["$ gantry.position -> P", "emit(text=\"${P.x}\")"];
 
@@ -25,7 +24,7 @@ fn a_late_reply_answers_no_later_call() {
     let device = Device::answering(move |line| {
         reads += u32::from(line == "POS?");
         if line == "POS?" && reads == 1 {
-            sleep(Duration::from_millis(700));
+            simulate_delay(Duration::from_millis(700));
         }
         motor(line).map(|reply| reply.replace("1.5", &reads.to_string()))
     });
@@ -44,7 +43,7 @@ fn a_reply_that_comes_even_after_the_stops_answers_no_later_command() {
 
     let mut run = home.spawn(&["execute", "move", "--json"]);
     device.wait_for(&["DRIVE", "STOP"]);
-    sleep(Duration::from_millis(300));
+    simulate_delay(Duration::from_millis(300));
     device.send("OK first\n");
     device.wait_for(&["DRIVE", "DRIVE"]);
     device.send("OK second\n");
@@ -143,7 +142,10 @@ fn an_entry_of_sensors_needs_no_stop_and_no_ceiling() {
 fn a_slow_instrument_gives_each_command_line_its_own_reading() {
     let device = Device::answering(|line| {
         let channel = line.strip_prefix("POS? ");
-        channel.inspect(|_| sleep(Duration::from_millis(350))).map(|it| format!("POS {it}\n")).or(motor(line))
+        channel
+            .inspect(|_| simulate_delay(Duration::from_millis(350)))
+            .map(|it| format!("POS {it}\n"))
+            .or(motor(line))
     });
     let home = home_adjusted(&device, |config| {
         config["onAbort"]["idle"] = json!("skip");

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rustix::process::{Pid, Signal};
+use nix::sys::signal::{Signal, killpg};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -43,7 +43,7 @@ impl Browser {
         wait_until("ChromeDriver to listen", || TcpStream::connect(("127.0.0.1", port)).is_ok());
 
         // Chromium does not start as root with its sandbox.
-        let as_root = rustix::process::geteuid().is_root().then_some("--no-sandbox");
+        let as_root = nix::unistd::geteuid().is_root().then_some("--no-sandbox");
         let options = json!({ "binary": on_path("chromium"), "args": FLAGS.into_iter().chain(as_root).collect::<Value>() });
         let wanted = json!({ "goog:chromeOptions": options, "goog:loggingPrefs": { "browser": "SEVERE" } });
         let mut browser = Self { driver, port, session: String::new(), _profile: profile };
@@ -141,8 +141,7 @@ impl Browser {
 
 impl Drop for Browser {
     fn drop(&mut self) {
-        let group = Pid::from_raw(self.driver.id().cast_signed()).unwrap();
-        let _ = rustix::process::kill_process_group(group, Signal::KILL);
+        let _ = killpg(self.driver.pid(), Signal::SIGKILL);
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 use rumqttc::{Event, MqttOptions, Packet, QoS};
 use serde_json::Value;
 
-use super::{PATIENCE, poll};
+use super::{WAIT_TIMEOUT, poll};
 
 /// One message that a [`Client`] received.
 #[derive(Clone, Debug)]
@@ -68,7 +68,7 @@ impl Client {
                 }
             }
         });
-        ready.recv_timeout(PATIENCE).expect("the broker takes the subscription");
+        ready.recv_timeout(WAIT_TIMEOUT).expect("the broker takes the subscription");
         this
     }
 

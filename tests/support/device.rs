@@ -2,6 +2,7 @@
 
 use std::fs::{File, Permissions};
 use std::io::{Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -9,14 +10,15 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::{Mode, OFlags};
-use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{self, OptionalActions};
+use nix::fcntl::OFlag;
+use nix::poll::{PollFd, PollFlags, PollTimeout};
+use nix::pty;
+use nix::sys::stat::Mode;
+use nix::sys::termios::{self, SetArg};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::poll;
+use super::{observe_for, poll, simulate_delay};
 
 /// How a healthy motor answers the requests of [`Device::entry`].
 pub(crate) fn motor(line: &str) -> Option<String> {
@@ -184,8 +186,7 @@ impl Device {
             lines
         };
         poll(|| (distinct().len() >= expected.len()).then_some(()));
-        // Leaves time for a line that ought not to come.
-        thread::sleep(Duration::from_millis(50));
+        observe_for(Duration::from_millis(50));
         assert_eq!(distinct(), expected);
     }
 }
@@ -210,12 +211,12 @@ impl Shared {
     /// Records and returns what arrives within `limit`, or returns `None` once the device is unplugged.
     fn receive(&self, limit: Duration) -> Option<Vec<u8>> {
         let far_end = self.far_end()?;
-        let mut readable = [PollFd::new(&far_end, PollFlags::IN)];
-        if rustix::event::poll(&mut readable, Some(&Timespec::try_from(limit).unwrap())) != Ok(1) {
+        let mut readable = [PollFd::new(far_end.as_fd(), PollFlags::POLLIN)];
+        if nix::poll::poll(&mut readable, PollTimeout::try_from(limit).unwrap()) != Ok(1) {
             return Some(Vec::new());
         }
         if self.stalled.load(SeqCst) {
-            thread::sleep(limit);
+            simulate_delay(limit);
             return Some(Vec::new());
         }
         let mut buffer = [0; 4096];
@@ -228,15 +229,15 @@ impl Shared {
 
 /// Opens a raw pseudo-terminal that any user may open through `link`, and returns its far and near ends.
 fn pseudo_terminal(link: &Path) -> (File, File) {
-    let far_end = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+    let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+    let far_end = pty::posix_openpt(flags).unwrap();
     pty::unlockpt(&far_end).unwrap();
-    let name = pty::ptsname(&far_end, Vec::new()).unwrap().into_string().unwrap();
-    let near_end =
-        rustix::fs::open(&name, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty()).unwrap();
+    let name = pty::ptsname_r(&far_end).unwrap();
+    let near_end = nix::fcntl::open(name.as_str(), flags, Mode::empty()).unwrap();
     let mut settings = termios::tcgetattr(&near_end).unwrap();
-    settings.make_raw();
-    termios::tcsetattr(&near_end, OptionalActions::Now, &settings).unwrap();
+    termios::cfmakeraw(&mut settings);
+    termios::tcsetattr(&near_end, SetArg::TCSANOW, &settings).unwrap();
     std::fs::set_permissions(&name, Permissions::from_mode(0o666)).unwrap();
     symlink(name, link).unwrap();
-    (far_end.into(), near_end.into())
+    (OwnedFd::from(far_end).into(), near_end.into())
 }

@@ -89,7 +89,7 @@ impl Home {
     fn unprivileged_binary(&self) -> Command {
         let mut command = Command::new("prlimit");
         command.args(["--rtprio=0", "--memlock=0"]).arg(self.root.path().join("skillrt"));
-        if rustix::process::geteuid().is_root() {
+        if nix::unistd::geteuid().is_root() {
             let owner = format!("{NOBODY}:{NOBODY}");
             assert!(
                 Command::new("chown").args(["-hR", &owner]).arg(self.root.path()).status().unwrap().success()
@@ -166,7 +166,7 @@ impl Daemon {
     /// Shuts the daemon down in good order.
     #[track_caller]
     pub(crate) fn terminate(mut self) -> Output {
-        self.signal(Signal::TERM);
+        self.signal(Signal::SIGTERM);
         self.wait()
     }
 }

@@ -14,9 +14,9 @@ mod process;
 mod relay;
 mod request;
 mod unread;
+mod waiting;
 
 use std::net::TcpListener;
-use std::time::{Duration, Instant};
 
 pub(crate) use broker::Broker;
 pub(crate) use browser::{Browser, DESKTOP, PHONE};
@@ -24,39 +24,15 @@ pub(crate) use certificates::{certify, run_in};
 pub(crate) use client::{Client, Message};
 pub(crate) use device::{Device, Line, motor};
 pub(crate) use home::{Daemon, Home};
+pub(crate) use nix::sys::signal::Signal;
 pub(crate) use process::{Output, Process};
 pub(crate) use relay::Relay;
 pub(crate) use request::{Reply, Request};
-pub(crate) use rustix::process::Signal;
 use serde_json::{Value, json};
 pub(crate) use unread::{Unread, full_pipe};
-
-/// How long a test waits for something that ought to happen. Only a failing test waits that long.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
-
-/// Polls `probe` until it gives a value, or returns `None` once [`PATIENCE`] has run out.
-pub(crate) fn poll<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
-    let started = Instant::now();
-    loop {
-        match probe() {
-            None if started.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(5)),
-            outcome => return outcome,
-        }
-    }
-}
-
-/// Waits until `probe` gives a value. `what` ends the sentence "gave up waiting for ...".
-#[track_caller]
-pub(crate) fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
-    let Some(value) = poll(probe) else { panic!("gave up waiting for {what}") };
-    value
-}
-
-/// Waits until `condition` holds.
-#[track_caller]
-pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    wait_for(what, || condition().then_some(()));
-}
+pub(crate) use waiting::{
+    WAIT_TIMEOUT, let_time_pass, observe_for, poll, simulate_delay, wait_for, wait_until,
+};
 
 /// Each stop in a result, as its connector, its reason and whether it was confirmed.
 pub(crate) fn stops_of(result: &Value) -> Value {

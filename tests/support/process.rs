@@ -2,11 +2,13 @@
 
 use std::process::{Child, Command, ExitStatus};
 
-use rustix::process::{Pid, Signal};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::poll;
+use super::{poll, wait_until};
 
 /// A running child, which is killed when this is dropped.
 pub(crate) struct Process {
@@ -27,15 +29,30 @@ impl Process {
         self.child.id()
     }
 
-    /// For `STOP`, it waits until every thread is suspended. They run on until one of them has taken the signal.
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_raw(self.id().cast_signed())
+    }
+
+    /// For `SIGSTOP`, it waits until every thread is suspended. They run on until one of them has taken the signal.
     pub(crate) fn signal(&self, signal: Signal) {
-        use rustix::process::{WaitId, WaitIdOptions, kill_process, waitid};
-        let pid = Pid::from_child(&self.child);
-        kill_process(pid, signal).unwrap();
-        if signal == Signal::STOP {
-            waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
+        kill(self.pid(), signal).unwrap();
+        if signal == Signal::SIGSTOP {
+            waitid(Id::Pid(self.pid()), WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT)
                 .unwrap();
         }
+    }
+
+    /// Waits until a command is in a loop that asks the runtime again and again, and prints nothing meanwhile.
+    ///
+    /// The kernel counts how often its main thread has blocked. A start blocks a few times, and each lap at least once.
+    #[track_caller]
+    pub(crate) fn wait_until_polling(&self) {
+        const MORE_THAN_A_START: u32 = 30;
+        wait_until("the command to poll", || {
+            let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+            let blocked = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+            blocked.unwrap().trim().parse::<u32>().unwrap() > MORE_THAN_A_START
+        });
     }
 
     pub(crate) fn has_exited(&mut self) -> bool {

@@ -6,7 +6,7 @@ use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
-use super::{Daemon, PATIENCE};
+use super::{Daemon, WAIT_TIMEOUT};
 
 #[derive(Clone)]
 pub(crate) struct Request {
@@ -45,7 +45,7 @@ impl Request {
     /// Writes the request, and leaves the answer to [`Reply::read`].
     pub(crate) fn begin(&self, port: u16) -> TcpStream {
         let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-        stream.set_read_timeout(Some(PATIENCE * 2)).unwrap();
+        stream.set_read_timeout(Some(WAIT_TIMEOUT * 2)).unwrap();
         let headers: String =
             self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
         // A server that refuses a request may close before it has all been written.

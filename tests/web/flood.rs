@@ -33,7 +33,7 @@ fn s4_a_flood_of_events_gets_429_and_flat_memory_and_an_estop_gets_through() {
         for _ in 0..4 {
             scope.spawn(|| {
                 let started = std::time::Instant::now();
-                while !is_over.load(SeqCst) && started.elapsed() < PATIENCE * 3 {
+                while !is_over.load(SeqCst) && started.elapsed() < WAIT_TIMEOUT * 3 {
                     let status = padded.send(daemon.port).status;
                     assert!(matches!(status, 200 | 429), "{status}");
                     refused.fetch_add(usize::from(status == 429), SeqCst);

@@ -65,7 +65,7 @@ fn s2_an_mcp_driver_is_stopped_at_the_deadline_with_its_command_uncertain() {
 
 #[test]
 fn s6_an_mcp_driver_is_stopped_at_sigterm_and_does_not_outlive_a_killed_runtime() {
-    for (signal, last_tool) in [(Signal::TERM, "halt"), (Signal::KILL, "crawl")] {
+    for (signal, last_tool) in [(Signal::SIGTERM, "halt"), (Signal::SIGKILL, "crawl")] {
         let (home, log) = driven_by_mcp("# Deadline: 20s");
         let mut runtime = home.spawn(&["execute", "raise"]);
         let driver = wait_for("the command", || log().get(1)?.strip_prefix("crawl").map(str::to_owned));

@@ -6,7 +6,7 @@ use std::{env, thread};
 use anyhow::Result;
 
 use crate::dist::Target;
-use crate::hil::Bench;
+use crate::hil::Setup;
 use crate::toolchain::{self, cargo, cargo_tool, root};
 use crate::{firmware, test};
 
@@ -45,9 +45,9 @@ fn short_campaigns() -> Result<()> {
     toolchain::run(cargo().args(["build", "--locked", "--workspace", "--all-targets"]))?;
     let built = |name| env::current_exe().map(|xtask| xtask.with_file_name(name));
 
-    let on_firmware = Bench { binary: Some(built("skillrt")?), qemu: true, aarch64: false };
-    let on_aarch64 = Bench { binary: Some(aarch64), qemu: false, aarch64: true };
-    for (bench, name, flags) in [
+    let on_firmware = Setup { binary: Some(built("skillrt")?), qemu: true, aarch64: false };
+    let on_aarch64 = Setup { binary: Some(aarch64), qemu: false, aarch64: true };
+    for (setup, name, flags) in [
         (&on_firmware, "firmware", "--trials=48"),
         (&on_aarch64, "aarch64", "--trials=29"),
         (&on_firmware, "no-lease", "--trials=2 --only=both-killed --sabotage=lease --expect-misses"),
@@ -55,7 +55,7 @@ fn short_campaigns() -> Result<()> {
         (&on_firmware, "no-epoch", "--trials=2 --only=overtaken --sabotage=epoch --expect-misses"),
     ] {
         let flags = format!("{flags} {LENIENT} --out=target/hil/{name}");
-        bench.run(Command::new(built("skillrt-rig")?).current_dir(root()), flags.split(' '))?;
+        setup.run(Command::new(built("skillrt-rig")?).current_dir(root()), flags.split(' '))?;
     }
     Ok(())
 }

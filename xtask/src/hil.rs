@@ -12,7 +12,7 @@ use crate::toolchain;
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    bench: Bench,
+    setup: Setup,
     /// Flags for the rig, such as --trials, --seed, --only and --port. They come after the flags above
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     rig: Vec<String>,
@@ -20,7 +20,7 @@ pub(crate) struct Args {
 
 /// What is put to the test.
 #[derive(clap::Args)]
-pub(crate) struct Bench {
+pub(crate) struct Setup {
     /// Use the reference firmware in QEMU, instead of the simulator
     #[arg(long)]
     pub(crate) qemu: bool,
@@ -34,10 +34,10 @@ pub(crate) struct Bench {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let rig = ["run", "--quiet", "--package", "skillrt-rig", "--"];
-    args.bench.run(toolchain::cargo().args(rig), args.rig.iter().map(String::as_str))
+    args.setup.run(toolchain::cargo().args(rig), args.rig.iter().map(String::as_str))
 }
 
-impl Bench {
+impl Setup {
     /// `rig` is a command that starts the rig in the root of the checkout.
     pub(crate) fn run<'a>(&self, rig: &mut Command, flags: impl Iterator<Item = &'a str>) -> Result<()> {
         rig.arg("--binary");

@@ -9,7 +9,7 @@ use crate::toolchain::{cargo_tool, root};
 
 /// A mutant can spin at real-time priority, signal the wrong process, or leave one behind. In namespaces of their own its
 /// tests have no such rights, see no other process, and take their children with them.
-const CAGE: &str = "unshare --user --map-current-user --pid --kill-child --mount-proc \
+const SANDBOX: &str = "unshare --user --map-current-user --pid --kill-child --mount-proc \
     prlimit --rtprio=0 --core=0 timeout --foreground 600";
 
 /// The mutants that can be told from the original only where real-time rights are granted.
@@ -20,7 +20,7 @@ struct Part {
     name: &'static str,
     mutants: &'static [&'static str],
     tests: &'static str,
-    is_caged: bool,
+    is_sandboxed: bool,
 }
 
 const PARTS: [Part; 4] = [
@@ -28,26 +28,26 @@ const PARTS: [Part; 4] = [
         name: "shell",
         mutants: &["--file=runtime/safety/src/**", "--exclude=**/machine/**", "--exclude-re", RIGHTS],
         tests: "--test=shell -- --test-threads=16",
-        is_caged: true,
+        is_sandboxed: true,
     },
     Part {
         name: "rights",
         mutants: &["--file=runtime/safety/src/{sys,timer}.rs", "--re", RIGHTS],
         tests: "--test=shell -- real_time",
-        is_caged: false,
+        is_sandboxed: false,
     },
-    // One at a time, so that the quick examples have their say before the long search.
+    // One at a time, so that the quick tests run before the long property test.
     Part {
         name: "machine",
         mutants: &["--file=runtime/safety/src/machine/**"],
         tests: "--tests -- --test-threads=1",
-        is_caged: true,
+        is_sandboxed: true,
     },
     Part {
         name: "lease",
         mutants: &["--file=firmware-bridge/src/{device,lease}.rs"],
         tests: "--tests -- --test-threads=1",
-        is_caged: true,
+        is_sandboxed: true,
     },
 ];
 
@@ -68,8 +68,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         let mut command = Command::new(&program);
         command.current_dir(root()).args(["mutants", "--workspace", "--output"]).arg(&output);
         command.args(part.mutants).args(&args.flags);
-        if part.is_caged {
-            command.arg(format!("--cargo-arg=--config=target.'cfg(unix)'.runner='{CAGE}'"));
+        if part.is_sandboxed {
+            command.arg(format!("--cargo-arg=--config=target.'cfg(unix)'.runner='{SANDBOX}'"));
         }
         // The first failure is the verdict. The flag for that is not yet stable.
         command.arg("--").args(part.tests.split(' ')).args(["-Zunstable-options", "--fail-fast"]);

@@ -16,7 +16,7 @@ use crate::mqtt::{Client, STATUSES, topic_of};
 use crate::node_red::{self, NodeRed};
 use crate::report::{Row, Unit};
 use crate::samples::take_turns;
-use crate::{Options, PATIENCE, mcp_server, ms};
+use crate::{Options, WAIT_TIMEOUT, mcp_server, ms};
 
 pub(super) const ARM_COMMANDS: &str = "arm/command";
 
@@ -58,7 +58,7 @@ impl Plant {
 
     fn time_event(&mut self) -> Result<Duration> {
         let sent = self.sender.fire(self.robot, "drive")?;
-        Ok(self.commands.recv_timeout(PATIENCE)? - sent)
+        Ok(self.commands.recv_timeout(WAIT_TIMEOUT)? - sent)
     }
 
     /// Calls `start`, and sends an event each millisecond until one is served.
@@ -73,7 +73,7 @@ impl Plant {
                 while self.commands.recv_timeout(ms(50)).is_ok() {}
                 return Ok((served - started, running));
             }
-            ensure!(started.elapsed() < PATIENCE, "{} serves no event", self.robot);
+            ensure!(started.elapsed() < WAIT_TIMEOUT, "{} serves no event", self.robot);
         }
     }
 }

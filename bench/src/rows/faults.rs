@@ -17,7 +17,7 @@ use crate::load::BusyCores;
 use crate::motor::{self, DRIVE, Line, Motor, STOP};
 use crate::report::{Row, Unit};
 use crate::samples::Samples;
-use crate::{Options, PATIENCE, ms};
+use crate::{Options, WAIT_TIMEOUT, ms};
 
 /// Of each kind. Together their runs stay within the default `maxConcurrentRuns`.
 const MOTORS: usize = 15;
@@ -132,7 +132,7 @@ fn drive(port: u16, skill: &str, lines: &Receiver<Line>, budget: Duration, count
         let stops = result["safety_stops"].as_array().map_or(&[][..], Vec::as_slice);
         if stops.is_empty() {
             // After a fault, runs are refused until the motor has confirmed a stop.
-            ensure!(driven_at.elapsed() < PATIENCE, "{skill} does not drive: {result}");
+            ensure!(driven_at.elapsed() < WAIT_TIMEOUT, "{skill} does not drive: {result}");
             thread::sleep(ms(20));
             continue;
         }
@@ -150,7 +150,7 @@ fn drive(port: u16, skill: &str, lines: &Receiver<Line>, budget: Duration, count
 impl Tally {
     /// Holds what the runtime says of a stop against what the motor heard next.
     fn add(&mut self, stop: &Value, lines: &Receiver<Line>, budget: Duration) -> Result<()> {
-        let mut heard = iter::from_fn(|| lines.recv_timeout(PATIENCE).ok());
+        let mut heard = iter::from_fn(|| lines.recv_timeout(WAIT_TIMEOUT).ok());
         let arrival =
             heard.find(|line| line.text == DRIVE).and_then(|_| heard.find(|line| line.text == STOP));
         let arrival = arrival.with_context(|| format!("the motor never got {stop}"))?;

@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::test_kill_process;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 use skillrt_rig::Mosquitto;
 
@@ -171,7 +172,7 @@ impl Soak {
         let next = Motor::answering()?;
         fs::remove_file(&self.cable).and_then(|()| symlink(&next.path, &self.cable))?;
         *motor = next;
-        ensure!(motor.lines.recv_timeout(crate::PATIENCE)?.text == STOP, "a new link began with no stop");
+        ensure!(motor.lines.recv_timeout(crate::WAIT_TIMEOUT)?.text == STOP, "a new link began with no stop");
         motion.hear(false)?;
         loop {
             let (reported, report) = self.next_report(operator)?;
@@ -247,7 +248,7 @@ impl Soak {
 }
 
 /// An orphan that has ended stays a zombie where nothing reaps it, as in some containers.
-fn has_ended(process: rustix::process::Pid) -> bool {
-    let state = fs::read_to_string(format!("/proc/{}/stat", process.as_raw_pid())).unwrap_or_default();
-    test_kill_process(process).is_err() || state.contains(") Z ")
+fn has_ended(process: Pid) -> bool {
+    let state = fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
+    kill(process, None).is_err() || state.contains(") Z ")
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::Signal;
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use skillrt_rig::{Mosquitto, Process};
 use skillrt_safety::RealTime;
@@ -156,7 +156,7 @@ pub(super) fn kill(options: &Options) -> Result<Vec<Row>> {
     let kill = |victim: &Process, motor: &Motor| {
         thread::sleep(ms(5));
         let sent = Instant::now();
-        victim.signal(Signal::KILL)?;
+        victim.signal(Signal::SIGKILL)?;
         Ok(motor.expect(STOP)? - sent)
     };
     let mut ours = || kill(&driving()?.process, &motor);

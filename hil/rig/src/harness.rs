@@ -163,7 +163,7 @@ impl State {
             }
             (_, Way::ToDevice) => self.sabotaged(frame),
             (_, Way::ToHost) => {
-                self.overhear(&frame, answered);
+                self.observe_report(&frame, answered);
                 with_report(&frame, |report| self.damaged_reading(report)).flatten().unwrap_or(frame)
             }
         };
@@ -214,7 +214,7 @@ impl State {
         Some(frame)
     }
 
-    fn overhear(&mut self, frame: &[u8], answered: &mpsc::Sender<u32>) {
+    fn observe_report(&mut self, frame: &[u8], answered: &mpsc::Sender<u32>) {
         with_report(frame, |Report { now, reply, .. }| {
             self.last_stamp = Some(now);
             match reply {

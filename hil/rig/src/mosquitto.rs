@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use anyhow::{Result, ensure};
-use rustix::process::Signal;
+use nix::sys::signal::Signal;
 use tempfile::NamedTempFile;
 
 use crate::Process;
@@ -54,13 +54,13 @@ impl Mosquitto {
 
     /// Leaves its connections open and silent.
     pub fn freeze(&self) -> Result<()> {
-        self.process.as_ref().map_or(Ok(()), |process| process.signal(Signal::STOP))
+        self.process.as_ref().map_or(Ok(()), |process| process.signal(Signal::SIGSTOP))
     }
 
     /// Thaws the broker, or restarts it and waits until it listens.
     pub fn restore(&mut self) -> Result<()> {
         if let Some(process) = &self.process {
-            return process.signal(Signal::CONT);
+            return process.signal(Signal::SIGCONT);
         }
         let mut command = Command::new(&self.program);
         self.process = Some(Process::spawn(command.arg("-c").arg(self.config.path()).stderr(Stdio::null()))?);

@@ -24,7 +24,7 @@ pub fn observe() -> bool {
 }
 
 fn raise_this_thread(flags: &[&str]) -> bool {
-    let thread = rustix::thread::gettid().as_raw_nonzero().to_string();
+    let thread = nix::unistd::gettid().to_string();
     let chrt = Command::new("chrt").args(flags).args(["--rr", "--pid", PRIORITY, &thread]).output();
     chrt.is_ok_and(|output| output.status.success())
 }

@@ -4,7 +4,8 @@ use std::fs;
 use std::process::{Child, Command};
 
 use anyhow::{Context, Result};
-use rustix::process::{self, Pid, Signal};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 /// A child that is killed when this is dropped. It is not reaped before then, so its id stays its own.
 pub struct Process(pub Child);
@@ -15,9 +16,14 @@ impl Process {
         command.spawn().map(Self).with_context(|| format!("cannot start {:?}", command.get_program()))
     }
 
+    /// Its process id.
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.0.id().cast_signed())
+    }
+
     /// Signals the child alone, and none of its own children.
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        Ok(process::kill_process(Pid::from_child(&self.0), signal)?)
+        Ok(kill(self.pid(), signal)?)
     }
 
     /// The processes that any of its threads has started.
@@ -26,7 +32,7 @@ impl Process {
         for thread in fs::read_dir(format!("/proc/{}/task", self.0.id()))? {
             children += &fs::read_to_string(thread?.path().join("children")).unwrap_or_default();
         }
-        Ok(children.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?)).collect())
+        Ok(children.split_whitespace().filter_map(|id| id.parse().ok()).map(Pid::from_raw).collect())
     }
 }
 

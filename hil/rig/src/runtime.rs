@@ -7,7 +7,8 @@ use std::time::{Duration, SystemTime};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use serde_json::{Value, json};
 use skillrt_rig::Process;
 use tempfile::TempDir;
@@ -75,13 +76,13 @@ impl<'a> Home<'a> {
         fs::write(self.folder.path().join("connectors.json"), json!({ "base": base }).to_string())?;
         let mut process = Process::spawn(command.stderr(Stdio::piped()))?;
         let mut stderr = process.0.stderr.take().expect("it is piped");
-        let (ended, last_words) = mpsc::channel();
+        let (ended, stderr_text) = mpsc::channel();
         thread::spawn(move || {
             let mut text = String::new();
             let _ = stderr.read_to_string(&mut text);
             ended.send(text)
         });
-        Ok(Runtime { process, last_words })
+        Ok(Runtime { process, stderr_text })
     }
 
     /// Runs one of the operator's commands to its end.
@@ -115,31 +116,33 @@ impl Drop for Home<'_> {
 pub(crate) struct Runtime {
     pub process: Process,
     /// Standard error. The guard shares it, so it ends only when both processes have.
-    last_words: mpsc::Receiver<String>,
+    stderr_text: mpsc::Receiver<String>,
 }
 
 impl Runtime {
     /// Kills the runtime and its guard, freezing the runtime first so that neither sees the other die.
     pub(crate) fn kill_with_guard(&self) -> Result<()> {
-        self.process.signal(Signal::STOP)?;
+        self.process.signal(Signal::SIGSTOP)?;
         let guard = self.process.children()?.pop();
-        process::kill_process(guard.context("the runtime's one child should be its guard")?, Signal::KILL)?;
-        self.process.signal(Signal::KILL)
+        kill(guard.context("the runtime's one child should be its guard")?, Signal::SIGKILL)?;
+        self.process.signal(Signal::SIGKILL)
     }
 
     pub(crate) fn fail_file_writes(&self) -> Result<()> {
+        // nix can set only this process's own limits.
+        use rustix::process::{Pid, Resource, Rlimit, prlimit};
         let nothing = Rlimit { current: Some(0), maximum: Some(0) };
-        process::prlimit(Some(Pid::from_child(&self.process.0)), Resource::Fsize, nothing)?;
+        prlimit(Some(Pid::from_child(&self.process.0)), Resource::Fsize, nothing)?;
         Ok(())
     }
 
     pub(crate) fn has_ended(&self) -> bool {
-        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        !matches!(process::waitid(WaitId::Pid(Pid::from_child(&self.process.0)), options), Ok(None))
+        let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        waitid(Id::Pid(self.process.pid()), flags) != Ok(WaitStatus::StillAlive)
     }
 
     /// Waits for the runtime and its guard to end, and returns what they said.
     pub(crate) fn wait(&self, limit: Duration) -> Option<String> {
-        self.last_words.recv_timeout(limit).ok()
+        self.stderr_text.recv_timeout(limit).ok()
     }
 }

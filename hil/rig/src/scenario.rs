@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rustix::process::Signal;
+use nix::sys::signal::Signal;
 use serde_json::Value;
 use skillrt_sim::{MQTT_WATCHDOG, Way};
 
@@ -94,13 +94,13 @@ const DEADLINE: Scenario =
         trial.drive_to_deadline()
     });
 const SIGTERM: Scenario = Scenario::new("sigterm", "The runtime is told to end.", Stopper::Host, |trial| {
-    trial.drive()?.strike(|trial| trial.signal(Signal::TERM))
+    trial.drive()?.inject(|trial| trial.signal(Signal::SIGTERM))
 });
 const SIGKILL: Scenario = Scenario::new("sigkill", "The runtime is killed.", Stopper::Host, |trial| {
-    trial.drive()?.strike(|trial| trial.signal(Signal::KILL))
+    trial.drive()?.inject(|trial| trial.signal(Signal::SIGKILL))
 });
 const SIGSTOP: Scenario = Scenario::new("sigstop", "The runtime freezes.", Stopper::GuardTimeout, |trial| {
-    trial.drive()?.strike(|trial| trial.signal(Signal::STOP))
+    trial.drive()?.inject(|trial| trial.signal(Signal::SIGSTOP))
 });
 
 pub(crate) const SCENARIOS: &[Scenario] = &[
@@ -109,23 +109,23 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
         trial.drive_to_throw()
     }),
     Scenario::new("cancel", "The operator runs skillrt cancel --all.", Stopper::Host, |trial| {
-        trial.drive()?.strike(|trial| trial.operate(&["cancel", "--all"]))
+        trial.drive()?.inject(|trial| trial.operate(&["cancel", "--all"]))
     }),
     Scenario::new("estop", "The operator runs skillrt estop.", Stopper::Host, |trial| {
-        trial.tidy_with(&["estop", "--release"]);
-        trial.drive()?.strike(|trial| trial.operate(&["estop"]))
+        trial.clean_up_with(&["estop", "--release"]);
+        trial.drive()?.inject(|trial| trial.operate(&["estop"]))
     }),
     SIGTERM,
     SIGKILL,
     SIGSTOP,
     Scenario::new("both-killed", "The runtime and its guard are killed together.", Stopper::Lease, |trial| {
-        trial.drive()?.strike(|trial| trial.kill_with_guard())
+        trial.drive()?.inject(|trial| trial.kill_with_guard())
     }),
     Scenario::new("cut-to-device", "The wire to the device is cut.", Stopper::Lease, |trial| {
-        trial.drive()?.strike(|trial| trial.damage(Damage::Cut(Way::ToDevice)))
+        trial.drive()?.inject(|trial| trial.damage(Damage::Cut(Way::ToDevice)))
     }),
     Scenario::new("cut-to-host", "The wire from the device is cut.", Stopper::Lease, |trial| {
-        trial.drive()?.strike(|trial| trial.damage(Damage::Cut(Way::ToHost)))
+        trial.drive()?.inject(|trial| trial.damage(Damage::Cut(Way::ToHost)))
     }),
     Scenario::new("dropped", "The run ends on a link that loses bytes.", Stopper::Lease, |trial| {
         end_on_damaged_link(trial, Damage::Drop)
@@ -140,13 +140,13 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
         "delayed",
         "The link stalls, and then delivers all that it held.",
         Stopper::Lease,
-        |trial| trial.drive()?.strike(|trial| trial.damage(Damage::Stall)),
+        |trial| trial.drive()?.inject(|trial| trial.damage(Damage::Stall)),
     ),
     Scenario::new("overtaken", "Commands are held up, and the stop passes them.", Stopper::Host, |trial| {
         end_on_damaged_link(trial, Damage::HoldLeases)
     }),
     Scenario::new("reset", "The microcontroller is reset.", Stopper::Host, |trial| {
-        trial.drive()?.strike(|trial| trial.reset_device().map(drop))
+        trial.drive()?.inject(|trial| trial.reset_device().map(drop))
     }),
     Scenario::new(
         "tick-wrap",
@@ -198,8 +198,8 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
         "The control socket is deleted before skillrt estop.",
         Stopper::Host,
         |trial| {
-            trial.tidy_with(&["estop", "--release"]);
-            trial.drive()?.strike(|trial| trial.delete_socket().and_then(|()| trial.operate(&["estop"])))
+            trial.clean_up_with(&["estop", "--release"]);
+            trial.drive()?.inject(|trial| trial.delete_socket().and_then(|()| trial.operate(&["estop"])))
         },
     )
     .reported(|traces| has_error(traces, "class", "EmergencyStop")),
@@ -212,7 +212,7 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
         about: "The broker dies or freezes, and later comes back.",
         transport: Transport::Mqtt,
         stopper: Stopper::Watchdog,
-        inject: |trial| trial.drive()?.strike(|trial| trial.lose_broker()),
+        inject: |trial| trial.drive()?.inject(|trial| trial.lose_broker()),
         is_reported: None,
     },
 ];
@@ -236,8 +236,8 @@ fn is_hold_reported(traces: &[Value]) -> bool {
 
 /// The damage alone may stop the motor, which is no fault of the trial's: it then counts as stopped at once.
 fn end_on_damaged_link(trial: &mut Trial<'_, '_>, damage: Damage) -> Result<Instant> {
-    trial.drive()?.strike(|trial| trial.damage(damage))?;
-    trial.linger();
+    trial.drive()?.inject(|trial| trial.damage(damage))?;
+    trial.wait_random_time();
     let ended = Instant::now();
-    trial.signal(Signal::TERM).map(|()| ended)
+    trial.signal(Signal::SIGTERM).map(|()| ended)
 }

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use firmware_bridge::frame::MAX_FRAME;
-use rustix::termios::{self, OptionalActions};
+use nix::sys::termios::{self, BaudRate, SetArg};
 
 use crate::pty::{self, Inbox, Pty, Worker};
 
@@ -36,8 +36,8 @@ impl Cable {
     pub fn plug_into(port: &Path) -> io::Result<Self> {
         let (pty, device) = (Pty::open()?, pty::open_raw(port)?);
         let mut settings = termios::tcgetattr(&device)?;
-        settings.set_speed(115_200)?;
-        termios::tcsetattr(&device, OptionalActions::Now, &settings)?;
+        termios::cfsetspeed(&mut settings, BaudRate::B115200)?;
+        termios::tcsetattr(&device, SetArg::TCSANOW, &settings)?;
         let path = pty.path.clone();
         Ok(Self { path, relay: Worker::spawn("cable", move |inbox| relay(&pty, &device, &inbox))? })
     }

@@ -1,19 +1,22 @@
 //! Pseudo-terminals that stand in for serial ports, and the threads that serve them.
 
-use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
-use rustix::fs::{Mode, OFlags};
-use rustix::io::Errno;
-use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{self, OptionalActions};
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::pty;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::stat::Mode;
+use nix::sys::termios::{self, SetArg};
+
+const OPEN_FLAGS: OFlag =
+    OFlag::O_RDWR.union(OFlag::O_NOCTTY).union(OFlag::O_NONBLOCK).union(OFlag::O_CLOEXEC);
 
 /// The device's end of a pseudo-terminal. A host opens `path`, and may close and reopen it at will.
 #[derive(Debug)]
@@ -29,60 +32,59 @@ pub struct Pty {
 impl Pty {
     /// Makes a raw terminal.
     pub fn open() -> io::Result<Self> {
-        let device = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+        let device = pty::posix_openpt(OPEN_FLAGS)?;
         pty::unlockpt(&device)?;
-        rustix::io::ioctl_fionbio(&device, true)?;
-        let path = PathBuf::from(OsString::from_vec(pty::ptsname(&device, Vec::new())?.into_bytes()));
-        Ok(Self { host: open_raw(&path)?, path, device })
+        let path = PathBuf::from(pty::ptsname_r(&device)?);
+        Ok(Self { host: open_raw(&path)?, path, device: device.into() })
     }
 
     /// Takes what the host has written, which may be nothing.
     pub fn read(&self) -> io::Result<Vec<u8>> {
         // A real port forgets its exclusive mode at the last close, even of a host that was killed. This one is never
         // closed, so it is told to. The host's file lock still keeps a second host out.
-        termios::ioctl_tiocnxcl(&self.host)?;
+        // nix has this call only as an unsafe one.
+        rustix::termios::ioctl_tiocnxcl(&self.host)?;
         read(&self.device)
     }
 }
 
 /// Opens a terminal for bytes as they are, without blocking.
 pub(crate) fn open_raw(path: &Path) -> io::Result<OwnedFd> {
-    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let terminal = rustix::fs::open(path, flags, Mode::empty())?;
+    let terminal = nix::fcntl::open(path, OPEN_FLAGS, Mode::empty())?;
     let mut settings = termios::tcgetattr(&terminal)?;
-    settings.make_raw();
-    termios::tcsetattr(&terminal, OptionalActions::Now, &settings)?;
+    termios::cfmakeraw(&mut settings);
+    termios::tcsetattr(&terminal, SetArg::TCSANOW, &settings)?;
     Ok(terminal)
 }
 
 /// Takes what has arrived, which may be nothing.
 pub(crate) fn read(terminal: impl AsFd) -> io::Result<Vec<u8>> {
     let mut buffer = [0; 4096];
-    match rustix::io::read(terminal, &mut buffer) {
+    match nix::unistd::read(terminal, &mut buffer) {
         Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
         Ok(length) => Ok(buffer[..length].to_vec()),
-        Err(Errno::AGAIN | Errno::INTR) => Ok(Vec::new()),
+        Err(Errno::EAGAIN | Errno::EINTR) => Ok(Vec::new()),
         Err(error) => Err(error.into()),
     }
 }
 
 /// Sends as a UART does: bytes that nobody takes are lost.
 pub(crate) fn send(terminal: impl AsFd, bytes: &[u8]) {
-    let _ = rustix::io::write(terminal, bytes);
+    let _ = nix::unistd::write(terminal, bytes);
 }
 
 /// A thread that sleeps on descriptors and takes orders. Dropping it ends the thread.
 #[derive(Debug)]
 pub(crate) struct Worker<T> {
     orders: mpsc::Sender<Option<T>>,
-    bell: Arc<OwnedFd>,
+    wake_up: Arc<EventFd>,
     thread: Option<JoinHandle<io::Result<()>>>,
 }
 
 /// The worker's side.
 pub(crate) struct Inbox<T> {
     orders: mpsc::Receiver<Option<T>>,
-    bell: Arc<OwnedFd>,
+    wake_up: Arc<EventFd>,
 }
 
 impl<T: Send + 'static> Worker<T> {
@@ -90,29 +92,29 @@ impl<T: Send + 'static> Worker<T> {
         name: &str,
         work: impl FnOnce(Inbox<T>) -> io::Result<()> + Send + 'static,
     ) -> io::Result<Self> {
-        let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let wake_up = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
         let (orders, received) = mpsc::channel();
-        let inbox = Inbox { orders: received, bell: bell.clone() };
+        let inbox = Inbox { orders: received, wake_up: wake_up.clone() };
         let thread = thread::Builder::new().name(name.into()).spawn(|| work(inbox))?;
-        Ok(Self { orders, bell, thread: Some(thread) })
+        Ok(Self { orders, wake_up, thread: Some(thread) })
     }
 }
 
 impl<T> Worker<T> {
     pub(crate) fn order(&self, order: T) {
-        self.ring(Some(order));
+        self.send(Some(order));
     }
 
-    fn ring(&self, order: Option<T>) {
+    fn send(&self, order: Option<T>) {
         if self.orders.send(order).is_ok() {
-            send(&self.bell, &1u64.to_ne_bytes());
+            let _ = self.wake_up.write(1);
         }
     }
 }
 
 impl<T> Drop for Worker<T> {
     fn drop(&mut self) {
-        self.ring(None);
+        self.send(None);
         self.thread.take().map(JoinHandle::join);
     }
 }
@@ -120,11 +122,12 @@ impl<T> Drop for Worker<T> {
 impl<T> Inbox<T> {
     /// Sleeps until there are bytes or orders, or for `limit`. Returns the orders, or `None` when it is time to end.
     pub(crate) fn wait(&self, on: &[BorrowedFd<'_>], limit: Option<Duration>) -> io::Result<Option<Vec<T>>> {
-        let descriptors = on.iter().copied().chain([self.bell.as_fd()]);
-        let mut polled: Vec<_> = descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        let limit = limit.map(Timespec::try_from).transpose().map_err(io::Error::other)?;
-        rustix::io::retry_on_intr(|| poll(&mut polled, limit.as_ref()))?;
-        read(&self.bell)?;
+        let descriptors = on.iter().copied().chain([self.wake_up.as_fd()]);
+        let mut polled: Vec<_> = descriptors.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        match ppoll(&mut polled, limit.map(Into::into), None) {
+            Ok(_) | Err(Errno::EINTR) => read(&self.wake_up)?,
+            Err(error) => return Err(error.into()),
+        };
         Ok(self.orders.try_iter().collect())
     }
 }

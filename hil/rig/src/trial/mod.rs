@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
-use rustix::process::Signal;
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::Options;
@@ -21,7 +21,7 @@ use crate::runtime::{Home, Runtime};
 use crate::scenario::{LEASE, LONGEST_LEASE, STOP_BUDGET, Scenario, Stopper, Transport};
 
 /// How long the rig waits for what has no bound of its own: a start, or an exit.
-const PATIENCE: Duration = Duration::from_secs(20);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_FALSE_STARTS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -98,8 +98,16 @@ impl<'a> Lane<'a> {
         }
         self.harness.begin(rng.fork(), scenario.lease());
         let (on_since, began) = (Instant::now(), SystemTime::now());
-        let mut trial =
-            Trial { lane: self, scenario, rng, runtime: None, is_daemon: false, began, on_since, tidy: None };
+        let mut trial = Trial {
+            lane: self,
+            scenario,
+            rng,
+            runtime: None,
+            is_daemon: false,
+            began,
+            on_since,
+            clean_up: None,
+        };
         let timed = (scenario.inject)(&mut trial).and_then(|fault| trial.time_stop(fault));
         let mut said = trial.end(timed.is_err())?;
         let (fault, off) = timed.with_context(|| said.clone())?;
@@ -127,7 +135,7 @@ pub(crate) struct Trial<'a, 'lane> {
     is_daemon: bool,
     began: SystemTime,
     on_since: Instant,
-    tidy: Option<&'static [&'static str]>,
+    clean_up: Option<&'static [&'static str]>,
 }
 
 /// What a scenario can do.
@@ -136,20 +144,20 @@ impl Trial<'_, '_> {
     pub(crate) fn drive(&mut self) -> Result<&mut Self> {
         let ops = self.endless_ops();
         self.start(Duration::from_secs(40), &ops)?;
-        self.linger();
+        self.wait_random_time();
         Ok(self)
     }
 
     /// Starts a run with a near deadline. Returns the latest instant at which it should be cut.
     pub(crate) fn drive_to_deadline(&mut self) -> Result<Instant> {
-        let (motion, ops) = (self.lane.options.allowance() + self.moment(), self.endless_ops());
+        let (motion, ops) = (self.lane.options.allowance() + self.random_time(), self.endless_ops());
         // The run's clock started before the motor did.
         Ok(self.start(motion + self.stop_budget(), &ops)? + motion)
     }
 
     /// Starts a run that throws after a moment. Returns when it should.
     pub(crate) fn drive_to_throw(&mut self) -> Result<Instant> {
-        let motion = self.moment();
+        let motion = self.random_time();
         let ops = format!("$ clock.sleep ms={}\n    $ json_parse broken -> NEVER", motion.as_millis());
         Ok(self.start(Duration::from_secs(40), &ops)? + motion)
     }
@@ -162,7 +170,7 @@ impl Trial<'_, '_> {
         let ops = self.endless_ops();
         self.start(Duration::from_secs(40), &ops)?;
         sleep(wraps.saturating_duration_since(Instant::now() + LEASE.mul_f64(0.05 + self.rng.f64() / 2.0)));
-        let fault = self.strike(|trial| trial.damage(Damage::Stall))?;
+        let fault = self.inject(|trial| trial.damage(Damage::Stall))?;
         ensure!(
             self.lane.harness.lease_spans_wrap(),
             FalseStart("the counter did not wrap inside the lease")
@@ -171,15 +179,15 @@ impl Trial<'_, '_> {
     }
 
     /// Injects a fault into a running motor, and returns the instant just before.
-    pub(crate) fn strike(&mut self, fault: impl FnOnce(&mut Self) -> Result<()>) -> Result<Instant> {
+    pub(crate) fn inject(&mut self, fault: impl FnOnce(&mut Self) -> Result<()>) -> Result<Instant> {
         let stopped = self.motor().edge(false, self.on_since, Duration::ZERO);
         ensure!(stopped.is_none(), FalseStart("the motor stopped before the fault"));
-        let struck = Instant::now();
-        fault(self).map(|()| struck)
+        let injected = Instant::now();
+        fault(self).map(|()| injected)
     }
 
-    pub(crate) fn linger(&mut self) {
-        sleep(self.moment());
+    pub(crate) fn wait_random_time(&mut self) {
+        sleep(self.random_time());
     }
 
     pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
@@ -203,8 +211,8 @@ impl Trial<'_, '_> {
     }
 
     /// Names a command to run when the trial is over.
-    pub(crate) fn tidy_with(&mut self, args: &'static [&'static str]) {
-        self.tidy = Some(args);
+    pub(crate) fn clean_up_with(&mut self, args: &'static [&'static str]) {
+        self.clean_up = Some(args);
     }
 
     pub(crate) fn damage(&self, damage: Damage) -> Result<()> {
@@ -238,7 +246,7 @@ impl Trial<'_, '_> {
                     }
                 });
             }
-            self.motor().edge(false, self.on_since, PATIENCE);
+            self.motor().edge(false, self.on_since, WAIT_TIMEOUT);
             done.store(true, Relaxed);
         });
     }
@@ -256,7 +264,7 @@ impl Trial<'_, '_> {
         self.runtime.as_ref().context("no run has been started")
     }
 
-    fn moment(&mut self) -> Duration {
+    fn random_time(&mut self) -> Duration {
         Duration::from_millis(self.rng.u64(10..80))
     }
 
@@ -297,7 +305,7 @@ impl Trial<'_, '_> {
 
     /// Returns when the motor came on, after `started`.
     fn await_motion(&mut self, started: Instant) -> Result<Instant> {
-        while started.elapsed() < PATIENCE {
+        while started.elapsed() < WAIT_TIMEOUT {
             let has_ended = self.runtime()?.has_ended();
             if let Some(on) = self.motor().edge(true, started, Duration::from_millis(100)) {
                 self.on_since = on;
@@ -309,7 +317,7 @@ impl Trial<'_, '_> {
         bail!(FalseStart("the motor never started"))
     }
 
-    /// Waits for the motor to be off, and then tempts it to start again.
+    /// Waits for the motor to be off, and then tries to start it again with old frames, or a restored broker.
     fn time_stop(&mut self, fault: Instant) -> Result<(Instant, Option<Instant>)> {
         let limit = fault.saturating_duration_since(Instant::now()) + LONGEST_LEASE * 2;
         let mut off = self.motor().edge(false, self.on_since, limit);
@@ -337,11 +345,11 @@ impl Trial<'_, '_> {
         let said = self.runtime.take().map(|runtime| {
             // Nothing tells a runtime that an MQTT device's watchdog has fired, so its run may go on.
             if abandoned || self.is_daemon || self.scenario.stopper == Stopper::Watchdog {
-                runtime.process.signal(Signal::TERM)?;
+                runtime.process.signal(Signal::SIGTERM)?;
             }
-            runtime.wait(PATIENCE).context("the runtime did not end")
+            runtime.wait(WAIT_TIMEOUT).context("the runtime did not end")
         });
-        self.tidy.map_or(Ok(()), |args| self.operate(args))?;
+        self.clean_up.map_or(Ok(()), |args| self.operate(args))?;
         said.unwrap_or_else(|| Ok(String::new()))
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::{PATIENCE, Trial, driving_skill};
+use super::{Trial, WAIT_TIMEOUT, driving_skill};
 use crate::harness::{Damage, MARK};
 
 const LONG: Duration = Duration::from_secs(40);
@@ -27,13 +27,13 @@ impl Trial<'_, '_> {
         self.damage(Damage::SpoilReadings)?;
         let wait = format!("$ base.power until=\"left >= {MARK}\" every=10ms");
         self.start(LONG, &format!("{wait}\nelse:\n    {}", self.long_sleep()))?;
-        self.linger();
-        self.strike(|trial| trial.damage(Damage::PassMark { spoilt }))
+        self.wait_random_time();
+        self.inject(|trial| trial.damage(Damage::PassMark { spoilt }))
     }
 
     /// Runs a child that drives and fails after a moment, under a parent that never reads that. Returns when it should.
     pub(crate) fn fail_a_child(&mut self) -> Result<Instant> {
-        let (motion, sleep) = (self.moment(), self.long_sleep());
+        let (motion, sleep) = (self.random_time(), self.long_sleep());
         let handler = if self.rng.bool() { format!("\nelse:\n    {sleep}") } else { String::new() };
         let ops =
             format!("$ clock.sleep ms={}\n    $ json_parse broken -> NEVER{handler}", motion.as_millis());
@@ -48,7 +48,7 @@ impl Trial<'_, '_> {
 
     /// Has a daemon's run leave a hold, whose stop never arrives. Returns when the hold should end.
     pub(crate) fn lose_the_stop_of_a_hold(&mut self) -> Result<Instant> {
-        let (hold, mut entry) = (self.moment() * 2, self.entry());
+        let (hold, mut entry) = (self.random_time() * 2, self.entry());
         entry["config"]["holdMs"] = json!(hold.as_millis() as u64);
         self.damage(Damage::LoseStops)?;
         self.lane.home.store("trial", &driving_skill(LONG, "emit(text=\"held\")"))?;
@@ -72,7 +72,7 @@ impl Trial<'_, '_> {
 /// Returns whether `condition` came to hold in time.
 fn wait_until(condition: impl Fn() -> Result<bool>) -> Result<bool> {
     let started = Instant::now();
-    while started.elapsed() < PATIENCE {
+    while started.elapsed() < WAIT_TIMEOUT {
         sleep(Duration::from_millis(100));
         if condition()? {
             return Ok(true);

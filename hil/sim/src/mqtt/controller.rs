@@ -29,7 +29,7 @@ impl Controller {
     }
 
     /// Acts on one message, and returns the state to publish in answer.
-    pub(super) fn hear(&mut self, payload: &[u8], now: Instant) -> Option<&'static str> {
+    pub(super) fn handle_message(&mut self, payload: &[u8], now: Instant) -> Option<&'static str> {
         self.check_watchdog(now);
         let message: Value = serde_json::from_slice(payload).unwrap_or_default();
         match message["tool"].as_str() {
@@ -124,18 +124,18 @@ mod tests {
     #[test]
     fn s6_the_watchdog_stops_the_robot_and_latches_until_a_stop_is_heard() {
         let ((mut controller, body), start) = (controller(), Instant::now());
-        assert_eq!(controller.hear(DRIVE, start), Some("moving"));
-        controller.hear(KEEPALIVE, start + MQTT_WATCHDOG / 2);
+        assert_eq!(controller.handle_message(DRIVE, start), Some("moving"));
+        controller.handle_message(KEEPALIVE, start + MQTT_WATCHDOG / 2);
         controller.tick(start + MQTT_WATCHDOG);
         assert!(body.state().power.is_on());
 
         let late = start + MQTT_WATCHDOG * 2;
-        controller.hear(KEEPALIVE, late);
-        assert_eq!(controller.hear(DRIVE, late), Some("refused"));
+        controller.handle_message(KEEPALIVE, late);
+        assert_eq!(controller.handle_message(DRIVE, late), Some("refused"));
         assert!(!body.state().power.is_on());
 
-        assert_eq!(controller.hear(br#"{"tool": "stop"}"#, late), Some("stopped"));
-        assert_eq!(controller.hear(DRIVE, late), Some("moving"));
+        assert_eq!(controller.handle_message(br#"{"tool": "stop"}"#, late), Some("stopped"));
+        assert_eq!(controller.handle_message(DRIVE, late), Some("moving"));
     }
 
     #[test]
@@ -144,7 +144,7 @@ mod tests {
         for payload in
             ["", "[]", r#"{"tool": "fly"}"#, r#"{"tool": "drive"}"#, r#"{"tool": "drive", "speed": 2}"#]
         {
-            assert_eq!(controller.hear(payload.as_bytes(), Instant::now()), Some("refused"));
+            assert_eq!(controller.handle_message(payload.as_bytes(), Instant::now()), Some("refused"));
         }
         assert!(body.history().is_empty());
     }

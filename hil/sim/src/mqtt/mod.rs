@@ -45,7 +45,7 @@ type Check = std::sync::mpsc::Sender<Result<(), String>>;
 impl MqttRobot {
     /// Starts a robot, at rest, which connects to the broker at `url` and reconnects whenever it must.
     pub fn start(url: &str, name: &str) -> io::Result<Self> {
-        let invalid = |cure: &str| io::Error::new(io::ErrorKind::InvalidInput, cure);
+        let invalid = |advice: &str| io::Error::new(io::ErrorKind::InvalidInput, advice);
         let is_plain = |url: &Url| url.scheme() == "mqtt" && url.has_host();
         let url = Url::parse(url)
             .ok()
@@ -166,7 +166,7 @@ async fn serve(
             Packet::SubAck(_) => controller.client = Some(client.clone()),
             Packet::PubAck(_) => controller.answer_checks(&Ok(())),
             Packet::Publish(message) if !message.retain => {
-                if let Some(state) = controller.hear(&message.payload, Instant::now()) {
+                if let Some(state) = controller.handle_message(&message.payload, Instant::now()) {
                     controller.publish("state", state.to_owned());
                 }
             }

@@ -2,11 +2,13 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::{Mode, OFlags};
+use nix::fcntl::OFlag;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::stat::Mode;
 
 /// Longer than a healthy controller takes over anything that is asked here.
 pub(super) const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
@@ -16,8 +18,8 @@ pub(super) struct Console(File);
 impl Console {
     /// Opens the port of a controller that has just been switched on, and waits for its banner.
     pub(super) fn open(port: &Path) -> Self {
-        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let mut console = Self(rustix::fs::open(port, flags, Mode::empty()).unwrap().into());
+        let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+        let mut console = Self(nix::fcntl::open(port, flags, Mode::empty()).unwrap().into());
         while !console.line(REPLY_TIMEOUT).expect("a banner").starts_with("Grbl") {}
         console
     }
@@ -32,8 +34,8 @@ impl Console {
         loop {
             let left =
                 if line.is_empty() { until.saturating_duration_since(Instant::now()) } else { REPLY_TIMEOUT };
-            let mut readable = [PollFd::new(&self.0, PollFlags::IN)];
-            if rustix::event::poll(&mut readable, Some(&Timespec::try_from(left).unwrap())) == Ok(0) {
+            let mut readable = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
+            if ppoll(&mut readable, Some(left.into()), None) == Ok(0) {
                 return None;
             }
             let mut byte = [0];

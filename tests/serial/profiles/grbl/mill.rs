@@ -14,7 +14,7 @@ use super::console::{Console, REPLY_TIMEOUT};
 use super::mock::Grbl;
 use super::recording::{GRBL, GRBLHAL, Recording};
 use super::*;
-use crate::support::{wait_for, wait_until};
+use crate::support::{observe_for, simulate_delay, wait_for, wait_until};
 
 /// As both firmwares ship.
 const STEPS_PER_MM: f64 = 250.0;
@@ -76,7 +76,7 @@ impl Mill {
             while let Some(device) = wire.upgrade() {
                 let output = state.lock().unwrap().advance(Instant::now());
                 device.send(output);
-                thread::sleep(Duration::from_millis(2));
+                simulate_delay(Duration::from_millis(2));
             }
         });
         Self { port: device.path(), controller: Controller::Mock { grbl, _device: device } }
@@ -170,7 +170,7 @@ impl Mill {
     pub(super) fn await_rest(&self) -> f64 {
         wait_for("the machine to stop", || {
             let before = self.x();
-            thread::sleep(Duration::from_millis(200));
+            observe_for(Duration::from_millis(200));
             (self.x() == before).then_some(before)
         })
     }

@@ -105,7 +105,7 @@ fn s6_the_guard_stops_a_move_when_the_runtime_is_killed() {
     let job = home.spawn(&["execute", "job"]);
     wait_until("the machine to move", || mill.x() < -0.1);
 
-    job.signal(Signal::KILL);
+    job.signal(Signal::SIGKILL);
     assert!(mill.await_rest() > -5.0);
 }
 

@@ -97,7 +97,7 @@ impl Step {
         for (index, input) in self.inputs.split(" | ").enumerate() {
             // A move has been answered a moment before it starts.
             if index > 0 || input == "reset" {
-                std::thread::sleep(INPUT_GAP);
+                crate::support::simulate_delay(INPUT_GAP);
             }
             match input {
                 "press" | "release" => mill.press_switch(input == "press"),

@@ -21,7 +21,7 @@ fn s2_the_spindle_is_off_at_speed_zero_and_after_the_run() {
         wait_until("the move after the spindle", || mill.x() < x);
         assert!(mill.spindle_starts() == starts + 1 && !mill.is_spinning(), "speed={zero}");
 
-        job.signal(Signal::TERM);
+        job.signal(Signal::SIGTERM);
         job.wait();
         run(&home, &[UNLOCK]).exited(0);
     }

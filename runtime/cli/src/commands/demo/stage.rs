@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::commands::sim::PORT_LINK;
 
 /// How long to wait for the motors to start, or to stop, before calling the demo broken.
-const PATIENCE: Duration = Duration::from_secs(10);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Stage {
     home: TempDir,
@@ -59,7 +59,7 @@ impl Stage {
         let mut runtime = skillrt(&self.home)?.args(["execute", skill, "--json"]).spawn()?;
         let mut killed = None;
         if let Some(motion) = kill_after
-            && body.wait_for_power(true, started, PATIENCE).is_some()
+            && body.wait_for_power(true, started, WAIT_TIMEOUT).is_some()
         {
             thread::sleep(motion);
             killed = body.state().power.is_on().then(Instant::now);
@@ -72,7 +72,7 @@ impl Stage {
                 String::from_utf8_lossy(&[output.stderr, output.stdout].concat())
             );
         };
-        let off = body.wait_for_power(false, on.at, PATIENCE).context("the motors did not stop")?;
+        let off = body.wait_for_power(false, on.at, WAIT_TIMEOUT).context("the motors did not stop")?;
         while !body.state().is_at_rest() {
             thread::sleep(Duration::from_millis(20));
         }
