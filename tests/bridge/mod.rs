@@ -4,6 +4,7 @@ mod commands;
 mod dock;
 mod link;
 mod stops;
+mod world;
 
 use std::sync::{Arc, Mutex};
 use std::time::Instant;

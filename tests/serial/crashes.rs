@@ -56,7 +56,7 @@ fn s6_sigkill_stops_and_the_next_run_can_use_the_port() {
 fn s6_a_frozen_runtime_is_killed_so_that_it_cannot_wake_and_drive() {
     let device = Device::motor();
     let output = interrupt(&home_with(&device), &device, Signal::SIGSTOP);
-    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&output.status), Some(Signal::SIGKILL.as_raw()));
+    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&output.status), Some(Signal::SIGKILL as i32));
 }
 
 /// SIGABRT is how a panic ends the process.

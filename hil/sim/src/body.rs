@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::broadcast;
 
-use crate::{Power, State};
+use crate::{Power, State, World};
 
 pub(crate) const FULL_DUTY: u16 = 10_000;
 /// How many changes of power are remembered. The oldest are forgotten.
@@ -19,12 +19,16 @@ pub(crate) struct Hardware {
     pub(crate) enable: bool,
     pub(crate) emergency_stop: bool,
     state: State,
+    world: World,
     history: VecDeque<State>,
 }
 
 impl Hardware {
+    /// Brings the robot and its world up to the present. It is called at each change of power.
     fn state(&mut self) -> State {
-        self.state = self.state.advanced_to(Instant::now());
+        let before = self.state;
+        self.state = before.advanced_to(Instant::now());
+        self.world.advance(self.state.at - before.at, before.power.is_on());
         self.state
     }
 
@@ -37,7 +41,7 @@ impl Hardware {
     }
 }
 
-/// A robot's motors and wheels, as an onlooker sees them.
+/// A robot's motors, wheels and surroundings, as an onlooker sees them.
 #[derive(Debug)]
 pub struct Body {
     hardware: Mutex<Hardware>,
@@ -53,6 +57,7 @@ impl Body {
             enable: false,
             emergency_stop: false,
             state: State::at_rest(Instant::now()),
+            world: World::default(),
             history: VecDeque::new(),
         };
         Arc::new(Self {
@@ -69,6 +74,28 @@ impl Body {
     /// The robot as it is now.
     pub fn state(&self) -> State {
         self.lock().state()
+    }
+
+    /// Its surroundings and its battery, as they are now.
+    pub fn world(&self) -> World {
+        self.change_world(|world, _| *world)
+    }
+
+    /// Gives `change` the world and the robot, as they are at one instant.
+    pub fn change_world<T>(&self, change: impl FnOnce(&mut World, &State) -> T) -> T {
+        let mut hardware = self.lock();
+        let state = hardware.state();
+        change(&mut hardware.world, &state)
+    }
+
+    /// Puts something `distance` metres in front of the robot. It stays at that place until it is removed.
+    pub fn put_obstacle(&self, distance: f64) {
+        self.change_world(|world, robot| world.put_obstacle(robot, distance));
+    }
+
+    /// Takes the obstacle away.
+    pub fn remove_obstacle(&self) {
+        self.change_world(|world, _| world.obstacle = None);
     }
 
     /// The robot at each of the last 4,096 changes of its motors' power, oldest first.

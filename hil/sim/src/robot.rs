@@ -1,4 +1,4 @@
-//! The simulated body: pins that drive the body, and the sensors that the body feeds.
+//! The robot as its firmware sees it: pins that drive the body, and sensors that read the body and its world.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use embedded_hal::digital::{self, InputPin, OutputPin};
 use embedded_hal::pwm::{self, SetDutyCycle};
 use firmware_bridge::drive::{DifferentialDrive, Motor};
 use firmware_bridge::message::Values;
-use firmware_bridge::{Description, Machine, Sensor};
+use firmware_bridge::{Description, Machine, Sensor, Tool};
 
 use crate::body::{Body, FULL_DUTY, Hardware};
 
@@ -62,7 +62,12 @@ impl InputPin for Button {
 
 type Drive = DifferentialDrive<Pwm, Pwm, Output, Button>;
 
-/// The reference firmware's drive, with odometry added.
+/// The index of the tool `dock`.
+pub(crate) const DOCK: usize = 2;
+/// The index of the sensor `obstacle`.
+pub(crate) const OBSTACLE: usize = 3;
+
+/// The reference firmware's drive, with odometry, an obstacle sensor, a battery and a dock added.
 pub(crate) struct Robot {
     drive: Drive,
     body: Arc<Body>,
@@ -83,6 +88,15 @@ impl Robot {
 impl Machine for Robot {
     const DESCRIPTION: Description = Description {
         identity: "skillrt-sim",
+        tools: &[
+            Drive::DESCRIPTION.tools[0],
+            Drive::DESCRIPTION.tools[1],
+            Tool {
+                name: "dock",
+                about: "Cuts the motors and closes the charging contacts. It fails away from the dock.",
+                params: &[],
+            },
+        ],
         sensors: &[
             Drive::DESCRIPTION.sensors[0],
             Sensor {
@@ -95,22 +109,41 @@ impl Machine for Robot {
                 about: "Metres a second forward, and degrees a second to the left.",
                 fields: &["speed", "turn"],
             },
+            Sensor {
+                name: "obstacle",
+                about: "Metres to the nearest thing in the robot's path, or 5 if there is none.",
+                fields: &["range"],
+            },
+            Sensor {
+                name: "battery",
+                about: "The charge in percent. `docked` is 1 while the robot is on its dock, and otherwise 0.",
+                fields: &["percent", "docked"],
+            },
         ],
         ..Drive::DESCRIPTION
     };
 
     fn command(&mut self, tool: usize, args: &[f32]) -> Result<(), &'static str> {
+        if tool == DOCK {
+            self.drive.stop();
+            return self.body.change_world(|world, robot| world.try_dock(robot));
+        }
+        if self.body.world().battery.percent == 0.0 {
+            return Err("the battery is empty");
+        }
         self.drive.command(tool, args)
     }
 
     fn read(&mut self, sensor: usize) -> Values {
         // Encoders count in steps: here, thousandths. Adding zero turns -0 into 0.
         let measure = |value: f64| ((value * 1000.0).round() / 1000.0 + 0.0) as f32;
-        let state = self.body.state();
+        let (world, state) = self.body.change_world(|world, state| (*world, *state));
         match sensor {
             0 => self.drive.read(sensor),
             1 => [state.x, state.y, state.heading.to_degrees(), state.distance].map(measure).into(),
-            _ => [state.speed(), state.turn_rate().to_degrees()].map(measure).into(),
+            2 => [state.speed(), state.turn_rate().to_degrees()].map(measure).into(),
+            OBSTACLE => [world.range(&state)].map(measure).into(),
+            _ => [world.battery.percent, f64::from(u8::from(world.dock.is_docked))].map(measure).into(),
         }
     }
 

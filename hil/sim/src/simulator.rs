@@ -40,8 +40,8 @@ impl Simulator {
         &self.path
     }
 
-    /// The truth about its motion.
-    pub fn body(&self) -> &Body {
+    /// The truth about its motion and its surroundings.
+    pub fn body(&self) -> &Arc<Body> {
         &self.body
     }
 

@@ -63,7 +63,7 @@ impl Device for Simulator {
     }
 
     fn motor(&self) -> &dyn Motor {
-        self.body()
+        self.body().as_ref()
     }
 
     fn reset(&mut self, wanted: Duration) -> Result<Duration> {

@@ -255,7 +255,7 @@ impl Trial<'_, '_> {
 impl Trial<'_, '_> {
     fn motor(&self) -> &dyn Motor {
         match (self.scenario.transport, &self.lane.broker) {
-            (Transport::Mqtt, Some(broker)) => broker.robot.body(),
+            (Transport::Mqtt, Some(broker)) => broker.robot.body().as_ref(),
             _ => self.lane.device.motor(),
         }
     }

@@ -8,10 +8,17 @@ use serde_json::Value;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::{Check, MQTT_WATCHDOG};
-use crate::robot::Robot;
+use crate::robot::{DOCK, OBSTACLE, Robot};
 
 const REPORT_MOVING: Duration = Duration::from_millis(20);
 const REPORT_AT_REST: Duration = Duration::from_millis(200);
+/// An interlock needs fresh readings before the robot moves too, so this sensor is reported more often than the rest.
+const OBSTACLE_REPORT_AT_REST: Duration = Duration::from_millis(50);
+
+/// What the robot publishes as its state when it has carried out this tool.
+pub(super) fn state_after(tool: usize) -> &'static str {
+    if tool == DOCK { "docked" } else { "moving" }
+}
 
 pub(super) struct Controller {
     robot: Robot,
@@ -21,11 +28,21 @@ pub(super) struct Controller {
     checks: UnboundedReceiver<Check>,
     moves_until: Option<Instant>,
     latched: bool,
+    /// When every sensor was last reported.
+    reported_at: Option<Instant>,
 }
 
 impl Controller {
     pub(super) fn new(robot: Robot, name: &str, checks: UnboundedReceiver<Check>) -> Self {
-        Self { robot, name: name.to_owned(), client: None, checks, moves_until: None, latched: false }
+        Self {
+            robot,
+            name: name.to_owned(),
+            client: None,
+            checks,
+            moves_until: None,
+            latched: false,
+            reported_at: None,
+        }
     }
 
     /// Acts on one message, and returns the state to publish in answer.
@@ -42,15 +59,17 @@ impl Controller {
                 self.moves_until = self.moves_until.map(|_| now + MQTT_WATCHDOG);
                 None
             }
-            Some(tool) if !self.latched && self.command(tool, &message).is_some() => {
-                self.moves_until = Some(now + MQTT_WATCHDOG);
-                Some("moving")
+            Some(tool) if !self.latched => {
+                let Some(tool) = self.command(tool, &message) else { return Some("refused") };
+                self.moves_until = (tool != DOCK).then_some(now + MQTT_WATCHDOG);
+                Some(state_after(tool))
             }
             _ => Some("refused"),
         }
     }
 
-    fn command(&mut self, name: &str, message: &Value) -> Option<()> {
+    /// Returns the tool's index, if the command was carried out.
+    fn command(&mut self, name: &str, message: &Value) -> Option<usize> {
         let (number, tool) = (0u8..).zip(Robot::DESCRIPTION.tools).find(|(_, tool)| tool.name == name)?;
         let args = tool.params.iter().map(|param| match message.get(param.name) {
             Some(value) => value.as_f64().map(|value| value as f32),
@@ -58,19 +77,27 @@ impl Controller {
         });
         let args: Vec<f32> = args.collect::<Option<_>>()?;
         Robot::DESCRIPTION.check(number, &args).ok()?;
-        self.robot.command(number.into(), &args).ok()
+        // As on the bridge, a command that the machine fails is followed by a stop.
+        self.robot.command(number.into(), &args).inspect_err(|_| self.stop()).ok()?;
+        Some(number.into())
     }
 
     /// Returns when to call it again.
     pub(super) fn tick(&mut self, now: Instant) -> Instant {
         self.check_watchdog(now);
-        for (number, sensor) in Robot::DESCRIPTION.sensors.iter().enumerate() {
+        let reports_all =
+            self.moves_until.is_some() || self.reported_at.is_none_or(|at| now >= at + REPORT_AT_REST);
+        if reports_all {
+            self.reported_at = Some(now);
+        }
+        let sensors = Robot::DESCRIPTION.sensors.iter().enumerate();
+        for (number, sensor) in sensors.filter(|(number, _)| reports_all || *number == OBSTACLE) {
             let values = self.robot.read(number);
             let fields =
                 sensor.fields.iter().zip(values).map(|(field, value)| format!("\"{field}\":{value}"));
             self.publish(sensor.name, format!("{{{}}}", fields.collect::<Vec<_>>().join(",")));
         }
-        self.moves_until.map_or(now + REPORT_AT_REST, |until| until.min(now + REPORT_MOVING))
+        self.moves_until.map_or(now + OBSTACLE_REPORT_AT_REST, |until| until.min(now + REPORT_MOVING))
     }
 
     fn check_watchdog(&mut self, now: Instant) {

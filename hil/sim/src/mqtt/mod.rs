@@ -20,7 +20,7 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, sleep_until};
 use url::Url;
 
-use self::controller::Controller;
+use self::controller::{Controller, state_after};
 use crate::Body;
 use crate::robot::Robot;
 
@@ -74,8 +74,8 @@ impl MqttRobot {
         Ok(Self { url, name: name.to_owned(), body, checks, _power: power })
     }
 
-    /// The truth about its motion.
-    pub fn body(&self) -> &Body {
+    /// The truth about its motion and its surroundings.
+    pub fn body(&self) -> &Arc<Body> {
         &self.body
     }
 
@@ -97,7 +97,7 @@ impl MqttRobot {
     pub fn connector_entry(&self) -> Value {
         let (command, state) = (format!("{}/cmd", self.name), format!("{}/state", self.name));
         let mut tools = Map::new();
-        for tool in Robot::DESCRIPTION.tools {
+        for (number, tool) in Robot::DESCRIPTION.tools.iter().enumerate() {
             let (mut payload, mut args) = (json!({ "tool": tool.name }), json!({}));
             for param in tool.params {
                 payload[param.name] = format!("{{{}}}", param.name).into();
@@ -107,7 +107,7 @@ impl MqttRobot {
                     args[param.name]["default"] = default.into();
                 }
             }
-            let expect = json!({ "topic": state, "match": "moving" });
+            let expect = json!({ "topic": state, "match": state_after(number), "error": "refused" });
             tools.insert(
                 tool.name.into(),
                 json!({ "topic": command, "payload": payload, "expect": expect, "args": args }),
@@ -156,7 +156,7 @@ async fn serve(
     controller: &RefCell<Controller>,
     options: MqttOptions,
 ) -> Result<Infallible, ConnectionError> {
-    let (client, mut events) = AsyncClient::new(options, 16);
+    let (client, mut events) = AsyncClient::new(options, 32);
     events.network_options.set_tcp_nodelay(true);
     let _ = client.try_subscribe(format!("{}/cmd", controller.borrow().name), QoS::AtLeastOnce);
     loop {

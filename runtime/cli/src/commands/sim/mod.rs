@@ -1,6 +1,10 @@
+mod socket;
+mod world;
+
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -8,6 +12,7 @@ use skillrt_host::home::Home;
 use skillrt_sim::{Body, MqttRobot, Simulator, State};
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::world::Changes;
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};
 use crate::output::{self, Tone};
@@ -19,28 +24,71 @@ pub(super) const PORT_LINK: &str = "sim.port";
 ///
 /// The robot runs the bridge's own firmware logic. If there is a home, its `sim.port` is linked to the robot while
 /// it runs, which is where the starter settings look. Each change of the motors is shown until Ctrl-C.
+///
+/// The robot has an obstacle sensor, a battery and a dock. The flags set how they start, and `skillrt sim set` changes
+/// them while it runs.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  skillrt sim &\n  skillrt execute nudge\n  skillrt sim --mqtt mqtt://127.0.0.1:1883"
+    args_conflicts_with_subcommands = true,
+    after_help = "Example:\n  skillrt sim &\n  skillrt execute nudge\n  skillrt sim set --obstacle 0.3\n  \
+                  skillrt sim --mqtt mqtt://127.0.0.1:1883"
 )]
 pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
     /// Connect the robot to this broker instead, and print its entry for connectors.json
     #[arg(long, value_name = "URL")]
     mqtt: Option<String>,
-    /// The start of its MQTT topics
-    #[arg(long, default_value = "base", requires = "mqtt")]
+    /// The robot's name, for `sim set` and `sim show`. It is also the start of its MQTT topics
+    #[arg(long, default_value = "base", global = true)]
     name: String,
+    #[command(flatten)]
+    world: Changes,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Change the obstacle, the battery or the dock of the robot that runs in this home
+    #[command(after_help = "Example:\n  skillrt sim set --obstacle 0.3\n  skillrt sim set --no-obstacle")]
+    Set(Changes),
+    /// Show where the robot that runs in this home truly is, with its battery and its dock
+    #[command(after_help = "Example:\n  skillrt sim show --json")]
+    Show,
 }
 
 pub(crate) fn run(args: Args, context: &Context) -> Outcome {
-    match &args.mqtt {
-        Some(url) => on_broker(url, &args.name),
-        None => on_terminal(context),
+    match (&args.command, &args.mqtt) {
+        (Some(Command::Set(changes)), _) => ask_running_robot(&args.name, changes, context),
+        (Some(Command::Show), _) => ask_running_robot(&args.name, &Changes::default(), context),
+        (None, Some(url)) => on_broker(url, &args),
+        (None, None) => on_terminal(&args, context),
     }
 }
 
-fn on_terminal(context: &Context) -> Outcome {
+fn ask_running_robot(name: &str, changes: &Changes, context: &Context) -> Outcome {
+    let path = socket::path(Home::locate()?.root(), name);
+    let snapshot = socket::ask(&path, changes).map_err(|error| {
+        let path = path.display();
+        Exit::Failed
+            .because(format!("no simulated robot answers at {path}: {error}; start one with `skillrt sim`"))
+    })?;
+    context.print(&snapshot, world::Snapshot::print);
+    Ok(Exit::Success)
+}
+
+/// Sets the world as the flags say. If there is a home, `sim set` and `sim show` are answered until the result is dropped.
+fn set_up_world(body: &Arc<Body>, args: &Args) -> Option<socket::Server> {
+    args.world.apply_to(body);
+    let home = Home::locate().ok().filter(|home| home.root().is_dir())?;
+    let path = socket::path(home.root(), &args.name);
+    let warn =
+        |error| output::warning(format!("`sim set` cannot reach this robot: {}: {error}", path.display()));
+    socket::Server::start(path.clone(), Arc::clone(body)).map_err(warn).ok()
+}
+
+fn on_terminal(args: &Args, context: &Context) -> Outcome {
     let robot = Simulator::start()?;
+    let _server = set_up_world(robot.body(), args);
     let link = Home::locate().ok().and_then(|home| PortLink::make(home.root(), robot.path()));
     let link_path = link.as_ref().map(|link| &link.0);
     show_motion(robot.body(), || {
@@ -57,8 +105,10 @@ fn on_terminal(context: &Context) -> Outcome {
     })
 }
 
-fn on_broker(url: &str, name: &str) -> Outcome {
+fn on_broker(url: &str, args: &Args) -> Outcome {
+    let name = args.name.as_str();
     let robot = MqttRobot::start(url, name).map_err(|error| Exit::Usage.because(error))?;
+    let _server = set_up_world(robot.body(), args);
     let unreachable = |cause| Exit::Failed.because(format!("cannot reach the broker: {cause}"));
     robot.wait_for_broker(Duration::from_secs(3)).map_err(unreachable)?;
     show_motion(robot.body(), || {
