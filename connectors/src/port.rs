@@ -2,21 +2,24 @@
 //!
 //! Nothing here flushes: `tcdrain` blocks, and no timeout can interrupt it.
 
+use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::{FlockOperation, Mode, OFlags};
-use rustix::io::Errno;
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::poll::{PollFd, PollFlags, PollTimeout};
+// nix sets only the standard baud rates, and has no safe call for TIOCEXCL or FIONREAD.
 use rustix::termios::{self, ControlModes, InputModes, OptionalActions};
 use serde::Deserialize;
 use tokio::net::unix::pipe::Receiver;
 use tokio::runtime::Handle;
 
 use crate::device::link::LinkError;
-use crate::entry::config::Mistake;
+use crate::entry::config::KeyError;
 
 /// The default of `baud`.
 pub(crate) const fn default_baud() -> u32 {
@@ -57,21 +60,22 @@ impl PortSettings {
         Self { path, baud, data_bits: 8, parity: Parity::None, stop_bits: 1, flow_control: FlowControl::None }
     }
 
-    pub(crate) fn check(&self) -> Result<(), Mistake> {
+    pub(crate) fn check(&self) -> Result<(), KeyError> {
         let rules = [
             (
                 self.path.as_os_str().is_empty(),
                 "path",
-                "the path is empty; name the port, as in /dev/serial/by-id/NAME",
+                "the path is empty",
+                "name the port, as in /dev/serial/by-id/NAME",
             ),
-            (self.baud == 0, "baud", "0 would hang up the line; give the device's speed, such as 115200"),
-            (!(5..=8).contains(&self.data_bits), "dataBits", "no port has that many; write 7 or 8"),
-            (!(1..=2).contains(&self.stop_bits), "stopBits", "no port has that many; write 1 or 2"),
+            (self.baud == 0, "baud", "0 would hang up the line", "give the device's speed, such as 115200"),
+            (!(5..=8).contains(&self.data_bits), "dataBits", "no port has that many", "write 7 or 8"),
+            (!(1..=2).contains(&self.stop_bits), "stopBits", "no port has that many", "write 1 or 2"),
         ];
         rules
             .into_iter()
             .find(|(is_broken, ..)| *is_broken)
-            .map_or(Ok(()), |(_, key, why)| Err(Mistake::at(key, why)))
+            .map_or(Ok(()), |(_, key, cause, cure)| Err(KeyError::new(&[key], cause, cure)))
     }
 
     /// How long `bytes` take on the wire.
@@ -87,11 +91,11 @@ impl PortSettings {
         let opened =
             tokio::task::spawn_blocking(move || settings.configure()).await.map_err(io::Error::from)?;
         let (descriptor, was_kept_up) = opened.map_err(|error| {
-            let cause = match error {
-                Errno::NOENT => "there is no such device; plug it in, or correct `path` (see /dev/serial/by-id)",
-                Errno::NOTTY | Errno::ISDIR => "it is not a serial port; correct `path`",
-                Errno::ACCESS => "permission denied; add this user to the port's group (usually `dialout`) and log in again",
-                Errno::BUSY | Errno::WOULDBLOCK => "it is in use; close the other program that has it open",
+            let cause = match error.raw_os_error().map_or(Errno::UnknownErrno, Errno::from_raw) {
+                Errno::ENOENT => "there is no such device; plug it in, or correct `path` (see /dev/serial/by-id)",
+                Errno::ENOTTY | Errno::EISDIR => "it is not a serial port; correct `path`",
+                Errno::EACCES => "permission denied; add this user to the port's group (usually `dialout`) and log in again",
+                Errno::EBUSY => "it is in use; close the other program that has it open",
                 _ => &error.to_string(),
             };
             LinkError::Unreachable(format!("cannot open {}: {cause}", self.path.display()))
@@ -104,14 +108,17 @@ impl PortSettings {
         })
     }
 
-    fn configure(&self) -> Result<(OwnedFd, bool), Errno> {
-        const PSEUDO_TERMINALS: std::ops::RangeInclusive<u32> = 136..=143;
-        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let port = rustix::fs::open(&self.path, flags, Mode::empty())?;
+    fn configure(&self) -> io::Result<(OwnedFd, bool)> {
+        const PSEUDO_TERMINALS: std::ops::RangeInclusive<u64> = 136..=143;
+        let flags = (OFlag::O_NOCTTY | OFlag::O_NONBLOCK).bits();
+        let port = File::options().read(true).write(true).custom_flags(flags).open(&self.path)?;
         let mut line = termios::tcgetattr(&port)?;
-        rustix::fs::flock(&port, FlockOperation::NonBlockingLockExclusive)?;
+        port.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Errno::EBUSY.into(),
+            TryLockError::Error(error) => error,
+        })?;
         // A pseudo-terminal would stay exclusive after its owner is killed, and lock out the next start.
-        if !PSEUDO_TERMINALS.contains(&rustix::fs::major(rustix::fs::fstat(&port)?.st_rdev)) {
+        if !PSEUDO_TERMINALS.contains(&nix::sys::stat::major(port.metadata()?.rdev())) {
             termios::ioctl_tiocexcl(&port)?;
         }
         let was_kept_up =
@@ -130,7 +137,7 @@ impl PortSettings {
         line.control_modes.set(ControlModes::CRTSCTS, self.flow_control == FlowControl::RtsCts);
         line.set_speed(self.baud)?;
         termios::tcsetattr(&port, OptionalActions::Now, &line)?;
-        Ok((port, was_kept_up))
+        Ok((port.into(), was_kept_up))
     }
 }
 
@@ -147,7 +154,7 @@ impl Port {
     /// Reads at least one byte. Cancel safe.
     pub(crate) async fn read(&self, buffer: &mut [u8]) -> Result<usize, LinkError> {
         // The first try asks the kernel itself, which also hands over bytes that it has not announced yet (S14).
-        let mut read = rustix::io::read(self, &mut *buffer).map_err(io::Error::from);
+        let mut read = nix::unistd::read(self, &mut *buffer).map_err(io::Error::from);
         while read.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
             read = self.descriptor.readable().await.and_then(|()| self.descriptor.try_read(buffer));
         }
@@ -182,7 +189,7 @@ impl Drop for Port {
     fn drop(&mut self) {
         // The last close waits up to 30 s for output that a stalled device has not taken.
         if let Some(last) = self.writer().ok().filter(|last| last.unsent().is_ok_and(|unsent| unsent > 0)) {
-            let _ = std::thread::Builder::new().spawn(move || termios::tcdrain(&last));
+            let _ = std::thread::Builder::new().spawn(move || nix::sys::termios::tcdrain(&last));
         }
     }
 }
@@ -193,23 +200,36 @@ pub(crate) struct PortWriter(OwnedFd);
 impl PortWriter {
     /// Writes as much as the port takes now, which may be nothing.
     pub(crate) fn write(&self, bytes: &[u8]) -> io::Result<usize> {
-        match rustix::io::retry_on_intr(|| rustix::io::write(&self.0, bytes)) {
-            Err(Errno::AGAIN) => Ok(0),
+        match retry_if_interrupted(|| nix::unistd::write(&self.0, bytes)) {
+            Err(Errno::EAGAIN) => Ok(0),
             written => Ok(written?),
         }
     }
 
     /// Fails with [`ErrorKind::WouldBlock`] unless the port would take a write now.
     pub(crate) fn require_room(&self) -> io::Result<()> {
-        let mut writable = [PollFd::new(&self.0, PollFlags::OUT)];
-        let ready =
-            rustix::io::retry_on_intr(|| rustix::event::poll(&mut writable, Some(&Timespec::default())))?;
+        let mut writable = [PollFd::new(self.0.as_fd(), PollFlags::POLLOUT)];
+        let ready = retry_if_interrupted(|| nix::poll::poll(&mut writable, PollTimeout::ZERO))?;
         if ready > 0 { Ok(()) } else { Err(ErrorKind::WouldBlock.into()) }
     }
 
     /// How many written bytes have yet to leave the kernel's output queue.
     pub(crate) fn unsent(&self) -> io::Result<usize> {
         skillrt_safety::unsent_bytes(self.0.as_fd())
+    }
+
+    /// How many bytes have arrived, and have not been read.
+    pub(crate) fn unread(&self) -> io::Result<u64> {
+        Ok(rustix::io::ioctl_fionread(&self.0)?)
+    }
+}
+
+fn retry_if_interrupted<T>(mut call: impl FnMut() -> nix::Result<T>) -> nix::Result<T> {
+    loop {
+        match call() {
+            Err(Errno::EINTR) => {}
+            result => return result,
+        }
     }
 }
 

@@ -23,7 +23,7 @@ const SAFETY_THREAD: &str = "safety";
 /// Makes this test's process the guard of the one that started it.
 const AS_GUARD: &str = "ALLOCATION_TEST_GUARD";
 const STOP_BUDGET_MS: u64 = 1000;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 static CALLS_BY_SAFETY_THREAD: AtomicUsize = AtomicUsize::new(0);
 
@@ -33,11 +33,11 @@ struct Counting;
 static ALLOCATOR: Counting = Counting;
 
 impl Counting {
-    /// Asks the kernel for the thread's name, since the standard library would allocate.
+    /// Asks the kernel for the thread's name, since the standard library and nix would allocate.
     fn count() {
         let mut name = [0u8; 16];
         // SAFETY: PR_GET_NAME writes at most 16 bytes.
-        unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+        unsafe { nix::libc::prctl(nix::libc::PR_GET_NAME, name.as_mut_ptr()) };
         if name.starts_with(SAFETY_THREAD.as_bytes()) {
             CALLS_BY_SAFETY_THREAD.fetch_add(1, SeqCst);
         }
@@ -76,7 +76,7 @@ struct RunGate<'a>(&'a Run, &'a Actuator);
 #[async_trait]
 impl Gate for RunGate<'_> {
     async fn send(&self, command: &[u8]) -> Result<(), ConnectorError> {
-        let sent = self.0.command(self.1, command, Instant::now() + PATIENCE).await;
+        let sent = self.0.command(self.1, command, Instant::now() + TIMEOUT).await;
         sent.map_err(|_| ConnectorError::Refused)
     }
 }
@@ -168,7 +168,7 @@ async fn s4_the_safety_thread_allocates_nothing_from_wake_up_to_write() {
     assert_eq!(stops, [(StopReason::Deadline, true); 3]);
     let mut received = String::new();
     while !received.ends_with("PING\nSTOP\n") {
-        assert!(safety.now() < deadline + PATIENCE, "the motor has received {received:?}");
+        assert!(safety.now() < deadline + TIMEOUT, "the motor has received {received:?}");
         received += str::from_utf8(&motor.read().unwrap()).unwrap();
     }
     assert!(wake_ups() > wake_ups_at_start + 3, "the safety thread has done nothing");

@@ -46,7 +46,7 @@ impl Catalog {
         check_names(params.iter().map(|param| param.name))?;
         let args = ArgSchemas(params.iter().map(|param| (param.name.to_owned(), schema(param))).collect());
         args.check().map_err(|it| {
-            LinkError::Mismatch(format!("the firmware's {name:?}, {}: {}", it.path, it.message))
+            LinkError::Mismatch(format!("the firmware's {name:?}, {}: {it}", it.path.join(".")))
         })?;
         let number = self.count(|item| matches!(item, Item::Tool(_)));
         self.add(name, about, Item::Tool(Tool { number, args }))
@@ -87,10 +87,10 @@ impl Catalog {
                 };
                 narrow(tool.args.0.get_mut(arg).ok_or_else(unknown)?, range);
             }
-            tool.args.check().map_err(|mistake| {
+            tool.args.check().map_err(|error| {
                 LinkError::Mismatch(format!(
-                    "`tools.{name}.{}` conflicts with the firmware's: {}",
-                    mistake.path, mistake.message
+                    "`tools.{name}.{}` conflicts with the firmware's: {error}",
+                    error.path.join(".")
                 ))
             })?;
         }
@@ -104,10 +104,10 @@ impl Catalog {
         })
     }
 
-    pub(super) fn describe(&self) -> Vec<class::Tool> {
+    pub(super) fn describe(&self) -> Vec<class::ToolInfo> {
         let describe = |(name, (about, item)): (&String, &(String, Item))| match item {
             Item::Tool(tool) => tool.args.describe(name, Some(about), false).into(),
-            Item::Sensor(sensor) => class::Tool {
+            Item::Sensor(sensor) => class::ToolInfo {
                 fields: Some(sensor.fields.clone()),
                 ..ArgSchemas::default().describe(name, Some(about), true).into()
             },

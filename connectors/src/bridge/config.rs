@@ -12,8 +12,8 @@ use skillrt_contracts::connector::{Connector, ToolSpec};
 use super::transport::Bridge;
 use crate::device::Device;
 use crate::entry::args::Kind;
-use crate::entry::class::{Config, Setup, Stop, Tool};
-use crate::entry::config::{Millis, Mistake};
+use crate::entry::class::{Config, Setup, StopSpec, ToolInfo};
+use crate::entry::config::{KeyError, Millis};
 use crate::entry::motion::{CrashStop, Motion};
 use crate::port::{self, PortSettings};
 
@@ -68,15 +68,15 @@ impl BridgeConfig {
         LONGEST_RENEWAL.min(self.lease_ms.0 / 4)
     }
 
-    fn check_ranges(&self) -> Result<(), Mistake> {
+    fn check_ranges(&self) -> Result<(), KeyError> {
         for (tool, limits) in &self.tools {
             for (arg, range) in &limits.args {
-                let mistake = |key, message| Mistake::at(format!("tools.{tool}.args.{arg}.{key}"), message);
+                let error = |key, cause, cure| KeyError::new(&["tools", tool, "args", arg, key], cause, cure);
                 if !matches!(range.kind, Kind::Number | Kind::Integer) {
-                    return Err(mistake("type", "a bridge device takes only numbers; remove `type`"));
+                    return Err(error("type", "a bridge device takes only numbers", "remove `type`"));
                 }
                 if range.minimum.zip(range.maximum).is_some_and(|(low, high)| low > high) {
-                    return Err(mistake("minimum", "the minimum is above the maximum; swap them"));
+                    return Err(error("minimum", "the minimum is above the maximum", "swap them"));
                 }
             }
         }
@@ -85,7 +85,7 @@ impl BridgeConfig {
 }
 
 impl Config for BridgeConfig {
-    fn tools(&self) -> Option<Vec<Tool>> {
+    fn tools(&self) -> Option<Vec<ToolInfo>> {
         None
     }
 
@@ -99,13 +99,13 @@ impl Config for BridgeConfig {
         self.tools.iter().map(describe).collect()
     }
 
-    fn stop(&self) -> Option<Stop> {
-        Some(Stop { confirms: true, keepalive: Some(self.renewal()), crash_stop: CrashStop::Lease })
+    fn stop(&self) -> Option<StopSpec> {
+        Some(StopSpec { confirms: true, keepalive: Some(self.renewal()), crash_stop: CrashStop::Lease })
     }
 
-    fn check(&self, motion: Option<&Motion>) -> Result<(), Mistake> {
+    fn check(&self, motion: Option<&Motion>) -> Result<(), KeyError> {
         let always =
-            || Mistake::at("effectBoundary", "a bridge device is always an actuator; remove this key");
+            || KeyError::new(&["effectBoundary"], "a bridge device is always an actuator", "remove this key");
         let motion = motion.ok_or_else(always)?;
         self.port().check()?;
         let exchange = self.port().wire_time(EXCHANGE_BYTES);
@@ -114,15 +114,14 @@ impl Config for BridgeConfig {
         {
             if given < needed {
                 let needed = needed.as_millis() + 1;
-                let message =
-                    format!("too short at {} baud; raise it to {needed}, or raise `baud`", self.baud);
-                return Err(Mistake::at(key, message));
+                let cause = format!("too short at {} baud", self.baud);
+                return Err(KeyError::new(&[key], cause, format!("raise it to {needed}, or raise `baud`")));
             }
         }
         self.check_ranges()
     }
 
-    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, Mistake> {
+    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, KeyError> {
         let port = PortSettings { path: setup.context.home.join(&self.path), ..self.port() };
         Ok(Device::start(
             Bridge { config: self.clone(), port, link: setup.link.clone(), session: Mutex::default() },
@@ -137,12 +136,12 @@ mod tests {
 
     use crate::Entry;
 
-    fn mistake(mut config: Value) -> String {
+    fn error_of(mut config: Value) -> String {
         config["path"] = "/dev/ttyACM0".into();
         let error =
             Entry::parse("base", &json!({ "class": "BridgeConnector", "config": config })).err().unwrap();
         assert!(error.fatal);
-        format!("{}: {}", error.path, error.message)
+        error.to_string()
     }
 
     #[test]
@@ -173,7 +172,7 @@ mod tests {
                 "swap",
             ),
         ] {
-            let found = mistake(config);
+            let found = error_of(config);
             assert!(found.contains(expected), "{found}");
         }
     }

@@ -19,10 +19,10 @@ use super::handshake::{self, Greeting, Reports};
 use super::wire::{BridgeWriter, Sender};
 use crate::device::link::{Link, LinkError};
 use crate::device::{
-    Awaits, Connection, Delivery, Effect, Event, Opened, Operation, Party, Protocol, Request, Rules, Ticket,
-    Tools, Transport,
+    Awaits, CallId, Connection, Delivery, Effect, Event, Opened, Operation, Protocol, ReplyRules, Request,
+    Source, Tools, Transport,
 };
-use crate::entry::class::Tool;
+use crate::entry::class::ToolInfo;
 use crate::port::PortSettings;
 
 /// For how many leases a request that moves nothing is repeated. A command has one.
@@ -46,7 +46,7 @@ pub(super) struct Session {
     /// The last call that was sent, and the earliest that an honest clock could stamp its answer.
     pub last_call: (AtomicU32, AtomicU64),
     catalog: Catalog,
-    tools: Arc<[Tool]>,
+    tools: Arc<[ToolInfo]>,
 }
 
 /// What a call asks of the device.
@@ -78,10 +78,10 @@ impl Protocol for Bridge {
 }
 
 impl Transport for Bridge {
-    type Connection = Listener;
+    type Connection = BridgeConnection;
 
-    fn rules(&self) -> Rules<Self> {
-        Rules {
+    fn rules(&self) -> ReplyRules<Self> {
+        ReplyRules {
             delivery: Delivery::Direct,
             stop: Awaits::Label,
             keepalive: Awaits::Label,
@@ -103,7 +103,7 @@ impl Transport for Bridge {
         let session = Arc::new(Session { id, clock, lease, stopped_through, last_call, catalog, tools });
         *self.session.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::clone(&session));
         let writer = Box::new(BridgeWriter { sender, session: Arc::clone(&session), sequence: 0 });
-        let connection = Listener { reports, session, link: self.link.clone(), newest: Tick(0) };
+        let connection = BridgeConnection { reports, session, link: self.link.clone(), newest: Tick(0) };
         Ok(Opened { connection, writer: Some(writer), guard_copy })
     }
 }
@@ -111,7 +111,7 @@ impl Transport for Bridge {
 impl Tools for Bridge {
     const CLASS: &'static str = super::CLASS;
 
-    fn catalog(&self) -> Option<Arc<[Tool]>> {
+    fn catalog(&self) -> Option<Arc<[ToolInfo]>> {
         self.session().ok().map(|session| Arc::clone(&session.tools))
     }
 
@@ -147,14 +147,14 @@ impl Tools for Bridge {
 }
 
 /// The reading side of a session.
-pub(super) struct Listener {
+pub(super) struct BridgeConnection {
     reports: Reports,
     session: Arc<Session>,
     link: Link,
     newest: Tick,
 }
 
-impl Connection<Bridge> for Listener {
+impl Connection<Bridge> for BridgeConnection {
     async fn read(&mut self, events: &mut Vec<Event<Bridge>>) -> Result<(), LinkError> {
         let Self { reports, session, link, newest } = self;
         let ended = reports.read(|report| {
@@ -182,13 +182,13 @@ impl Session {
             Reply::Refused { id, why } => {
                 (id, Err(ConnectorError::Rejected(format!("the device refused: {why}"))))
             }
-            Reply::Status => return events.push(Event::Answer(Party::Keepalive, Ok(None))),
+            Reply::Status => return events.push(Event::Answer(Source::Keepalive, Ok(None))),
             Reply::Stopped { epoch, cause } => {
                 // A refused command fails its own call, with an error that the skill may catch.
                 if epoch > self.stopped_through.load(Relaxed) && cause != StopCause::CommandRefused {
                     events.push(Event::StoppedItself(cause.to_string()));
                 }
-                return events.push(Event::Answer(Party::Stop(Epoch(epoch.saturating_add(1))), Ok(None)));
+                return events.push(Event::Answer(Source::Stop(Epoch(epoch.saturating_add(1))), Ok(None)));
             }
             Reply::Welcome { .. } | Reply::Tool { .. } | Reply::Sensor { .. } => return,
         };
@@ -199,6 +199,6 @@ impl Session {
                 "check its clock source",
             );
         }
-        events.push(Event::Answer(Party::Call(Ticket(id)), answer));
+        events.push(Event::Answer(Source::Call(CallId(id)), answer));
     }
 }

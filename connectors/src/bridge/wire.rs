@@ -8,13 +8,13 @@ use std::time::Instant;
 
 use firmware_bridge::frame::{self, MAX_FRAME};
 use firmware_bridge::message::{Call, Lease, Request};
-use rustix::termios::{self, QueueSelector};
+use nix::sys::termios::{self, FlushArg};
 use skillrt_safety::{Epoch, Grant};
 
 use super::transport::{Body, Bridge, Session};
 use crate::device::link::Link;
 use crate::device::tap::Direction;
-use crate::device::{Outgoing, Ticket, Writer};
+use crate::device::{CallId, Outgoing, Writer};
 use crate::port::PortWriter;
 
 /// Only a stop is written behind more bytes than this: another frame's lease would run down in the queue.
@@ -40,7 +40,7 @@ impl Sender {
 
     fn discard_backlog(&self) {
         // The stop is written whether or not this works.
-        let _ = termios::tcflush(&self.port, QueueSelector::OFlush);
+        let _ = termios::tcflush(&self.port, FlushArg::TCOFLUSH);
     }
 }
 
@@ -92,7 +92,7 @@ impl Writer<Bridge> for BridgeWriter {
                 return self.stop(epoch);
             }
             Outgoing::Keepalive(grant) => Request::Renew(self.lease(grant)),
-            Outgoing::Call(Ticket(id), ref call, grant) => {
+            Outgoing::Call(CallId(id), ref call, grant) => {
                 if self.session.last_call.0.swap(id, Relaxed) != id {
                     self.session.last_call.1.store(self.session.clock.floor(Instant::now()).0, Relaxed);
                 }

@@ -39,7 +39,7 @@ pub use self::misbehaviour::Misbehaviour;
 use self::misbehaviour::{Hook, Mock};
 
 /// The longest that one check may take. It is generous, because the kit judges order and never speed.
-const PATIENCE: Duration = Duration::from_secs(30);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// One call that the kit may make.
 #[derive(Clone, Debug)]
@@ -174,8 +174,8 @@ impl Report {
     }
 
     async fn check(&mut self, name: &'static str, check: impl Future<Output = Verdict>) {
-        let verdict = tokio::time::timeout(PATIENCE, check).await;
-        self.checks.push((name, verdict.unwrap_or_else(|_| Err(format!("it hung for {PATIENCE:?}")))));
+        let verdict = tokio::time::timeout(CHECK_TIMEOUT, check).await;
+        self.checks.push((name, verdict.unwrap_or_else(|_| Err(format!("it hung for {CHECK_TIMEOUT:?}")))));
     }
 }
 

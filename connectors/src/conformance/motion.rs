@@ -8,7 +8,7 @@ use skillrt_contracts::connector::{Connector, ConnectorError, Gate};
 use skillrt_safety::{Ending, Run, RunSpec};
 use tokio::time::{sleep, timeout};
 
-use super::{Machine, PATIENCE, Report, Verdict, require};
+use super::{CHECK_TIMEOUT, Machine, Report, Verdict, require};
 
 /// How long the mock is watched for motion that must not come.
 pub(super) const QUIET: Duration = Duration::from_millis(200);
@@ -39,7 +39,7 @@ impl Machine<'_> {
 
     async fn begin(&self) -> Result<Run, String> {
         self.ready().await?;
-        let (deadline, admission) = (Some(self.safety.now() + PATIENCE * 2), self.safety.admit());
+        let (deadline, admission) = (Some(self.safety.now() + CHECK_TIMEOUT * 2), self.safety.admit());
         self.safety
             .begin(RunSpec { id: RUN_ID.into(), priority: 0, deadline, admission })
             .map_err(|it| it.to_string())
@@ -144,7 +144,7 @@ impl Gate for RunGate<'_> {
     async fn send(&self, command: &[u8]) -> Result<(), ConnectorError> {
         let Machine { safety, actuator, .. } = self.machine;
         self.run
-            .command(actuator, command, safety.now() + PATIENCE)
+            .command(actuator, command, safety.now() + CHECK_TIMEOUT)
             .await
             .map_err(|_| ConnectorError::Refused)?;
         if self.then_cancel {

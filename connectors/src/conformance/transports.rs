@@ -160,7 +160,7 @@ async fn serial_passes_the_conformance_kit() {
     let pty = Arc::new(Pty::open().unwrap());
     let (config, port) = (json!({ "path": pty.path, "fault": "^ALARM" }), Arc::clone(&pty));
     let controller =
-        Controller::start(move |line| _ = rustix::io::write(&port.device, &[&line[..], b"\n"].concat()));
+        Controller::start(move |line| _ = nix::unistd::write(&port.device, &[&line[..], b"\n"].concat()));
     let listener = controller.clone();
     tokio::spawn(async move {
         let mut line = Vec::new();

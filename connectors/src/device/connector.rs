@@ -15,11 +15,11 @@ use tokio::sync::mpsc;
 use super::link::Link;
 use super::readings::NoReading;
 use super::replies::Outcome;
-use super::session::{Progress, Session};
-use super::state::Stopping;
+use super::shared::{Progress, SharedState};
+use super::state::StopTiming;
 use super::task;
-use super::transport::{Awaits, Delivery, Effect, Request, Ticket, Transport};
-use crate::entry::class::{Setup, Tool};
+use super::transport::{Awaits, CallId, Delivery, Effect, Request, Transport};
+use crate::entry::class::{Setup, ToolInfo};
 use crate::entry::config;
 
 /// How often a run that is about to begin looks whether an old stop has been answered.
@@ -30,7 +30,7 @@ pub(crate) trait Tools: Transport {
     const CLASS: &'static str;
 
     /// `None` until the device has listed them. The list outlives its connection.
-    fn catalog(&self) -> Option<Arc<[Tool]>>;
+    fn catalog(&self) -> Option<Arc<[ToolInfo]>>;
 
     /// Checks the arguments, and says what to send.
     fn encode(&self, tool: &str, args: &Args) -> Result<Operation<Self>, ConnectorError>;
@@ -79,12 +79,12 @@ pub(crate) struct Device<T: Transport> {
     pub(super) transport: T,
     pub(super) link: Link,
     pub(super) actuator: Option<Actuator>,
-    pub(super) stopping: Stopping,
+    pub(super) stop_timing: StopTiming,
     /// The runtime on which its link is read.
     pub(super) reader: Handle,
     safety: Safety,
     max_blind: Duration,
-    session: Mutex<Option<Arc<Session<T>>>>,
+    shared: Mutex<Option<Arc<SharedState<T>>>>,
 }
 
 impl<T: Transport> Device<T> {
@@ -93,7 +93,7 @@ impl<T: Transport> Device<T> {
         let (actuator, motion) = setup.actuator.unzip();
         // A service's TLS and JSON are too heavy for the real-time thread.
         let is_real_time = actuator.is_some() && transport.rules().delivery != Delivery::Unordered;
-        let stopping = motion.map(|motion| Stopping {
+        let stop_timing = motion.map(|motion| StopTiming {
             budget: motion.stop_budget,
             keepalive: motion.keepalive.unwrap_or_default(),
             idle: motion.idle,
@@ -102,29 +102,29 @@ impl<T: Transport> Device<T> {
             transport,
             link: setup.link,
             actuator,
-            stopping: stopping.unwrap_or_default(),
+            stop_timing: stop_timing.unwrap_or_default(),
             reader: if is_real_time { &setup.context.real_time } else { &setup.context.links }.clone(),
             safety: setup.context.safety.clone(),
             max_blind: setup.max_blind,
-            session: Mutex::new(None),
+            shared: Mutex::new(None),
         });
         let served = Arc::clone(&device);
         device.link.keep_open(move || task::serve(Arc::clone(&served)));
         device
     }
 
-    pub(super) fn session(&self) -> MutexGuard<'_, Option<Arc<Session<T>>>> {
-        self.session.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn shared(&self) -> MutexGuard<'_, Option<Arc<SharedState<T>>>> {
+        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn open_session(&self) -> Result<Arc<Session<T>>, ConnectorError> {
-        self.session().clone().ok_or_else(|| self.link.unavailable())
+    fn connection(&self) -> Result<Arc<SharedState<T>>, ConnectorError> {
+        self.shared().clone().ok_or_else(|| self.link.unavailable())
     }
 
     /// See [`Connector::open`].
     pub(crate) async fn prepare(&self) -> Result<(), ConnectorError> {
         self.link.ready(self.actuator.as_ref()).await?;
-        while self.open_session()?.call(|inner, now| inner.state.prepare_for_run(now)) {
+        while self.connection()?.call(|inner, now| inner.state.prepare_for_run(now)) {
             tokio::time::sleep(SETTLE_CHECK).await;
         }
         Ok(())
@@ -149,30 +149,30 @@ impl<T: Transport> Device<T> {
     /// Sends `request` when it is its turn, and waits for the answer.
     #[cfg(feature = "web")]
     pub(crate) async fn exchange(&self, request: Request<T>, gate: Option<&dyn Gate>) -> Outcome<T> {
-        self.exchange_on(&*self.open_session()?, request, gate).await
+        self.exchange_on(&*self.connection()?, request, gate).await
     }
 
     async fn exchange_on(
         &self,
-        session: &Session<T>,
+        shared: &SharedState<T>,
         request: Request<T>,
         gate: Option<&dyn Gate>,
     ) -> Outcome<T> {
-        static NEXT_TICKET: AtomicU32 = AtomicU32::new(0);
-        let (ticket, request) = (Ticket(NEXT_TICKET.fetch_add(1, Ordering::Relaxed)), Arc::new(request));
+        static NEXT_CALL_ID: AtomicU32 = AtomicU32::new(0);
+        let (call_id, request) = (CallId(NEXT_CALL_ID.fetch_add(1, Ordering::Relaxed)), Arc::new(request));
         let (is_urgent, (caller, mut progress)) = (!self.safety.is_at_rest(), mpsc::unbounded_channel());
-        let _call = OpenCall { session, ticket };
-        let has_turn = session.call(|inner, now| {
-            inner.callers.as_mut()?.insert(ticket, caller);
-            Some(inner.state.submit(ticket, Arc::clone(&request), is_urgent, now))
+        let _call = OpenCall { shared, call_id };
+        let has_turn = shared.call(|inner, now| {
+            inner.callers.as_mut()?.insert(call_id, caller);
+            Some(inner.state.submit(call_id, Arc::clone(&request), is_urgent, now))
         });
         let has_turn = has_turn.ok_or_else(|| self.link.unavailable())?;
         if let Some(gate) = gate.filter(|_| request.effect == Effect::Command) {
             if !has_turn && progress.recv().await.is_none() {
                 return Err(self.link.unavailable());
             }
-            let _staged = session.stage(ticket, &request);
-            gate.send(&ticket.to_bytes()).await?;
+            let _staged = shared.stage(call_id, &request);
+            gate.send(&call_id.to_bytes()).await?;
             self.link.clear_fault();
         }
         match progress.recv().await {
@@ -183,9 +183,9 @@ impl<T: Transport> Device<T> {
 
     async fn reading(&self, tool: &str, max_age: Option<Duration>) -> Result<T::Message, ConnectorError> {
         loop {
-            let session = self.open_session()?;
-            let arrival = session.first_reading.notified();
-            match session.step(|inner, now| inner.state.readings.get(tool, max_age, now)) {
+            let shared = self.connection()?;
+            let arrival = shared.first_reading.notified();
+            match shared.step(|inner, now| inner.state.readings.get(tool, max_age, now)) {
                 Err(NoReading::NotYet(until)) => _ = tokio::time::timeout_at(until.into(), arrival).await,
                 reading => return reading.map_err(|cause| ConnectorError::Rejected(cause.to_string())),
             }
@@ -195,21 +195,21 @@ impl<T: Transport> Device<T> {
 
 /// Tells the state when its caller has gone, however that happens.
 struct OpenCall<'a, T: Transport> {
-    session: &'a Session<T>,
-    ticket: Ticket,
+    shared: &'a SharedState<T>,
+    call_id: CallId,
 }
 
 impl<T: Transport> Drop for OpenCall<'_, T> {
     fn drop(&mut self) {
-        self.session.call(|inner, now| {
-            inner.callers.as_mut().map(|callers| callers.remove(&self.ticket));
-            inner.state.abandon(self.ticket, now);
+        self.shared.call(|inner, now| {
+            inner.callers.as_mut().map(|callers| callers.remove(&self.call_id));
+            inner.state.abandon(self.call_id, now);
         });
     }
 }
 
 impl<T: Tools> Device<T> {
-    fn tool<R>(&self, name: &str, look: impl FnOnce(&Tool) -> R) -> Option<R> {
+    fn tool<R>(&self, name: &str, look: impl FnOnce(&ToolInfo) -> R) -> Option<R> {
         self.transport.catalog()?.iter().find(|tool| tool.spec.name == name).map(look)
     }
 }
@@ -269,7 +269,7 @@ impl<T: Tools> Connector for Device<T> {
 
     async fn call(&self, call: Call<'_>) -> Result<Value, ConnectorError> {
         // Taken first, so that a request never goes to a later connection than the one that it was checked against.
-        let session = self.open_session();
+        let shared = self.connection();
         let operation = match self.transport.catalog() {
             Some(_) => self.transport.encode(call.tool, &call.args)?,
             None => return Err(self.link.unavailable()),
@@ -282,18 +282,18 @@ impl<T: Tools> Connector for Device<T> {
                 vec![self.reading(call.tool, max_age).await?]
             }
             Operation::Request { body, awaits, timeout } => {
-                let (check, session) = (self.transport.after_call(call.tool, &call.args)?, session?);
+                let (check, shared) = (self.transport.after_call(call.tool, &call.args)?, shared?);
                 if let Some(read) = self.transport.before_command().filter(|_| effect == Effect::Command) {
-                    let answer = self.exchange_on(&session, read, None).await;
+                    let answer = self.exchange_on(&shared, read, None).await;
                     answer.map_err(|error| ConnectorError::Unavailable(error.to_string()))?;
                 }
                 let request = Request { tool: call.tool.to_owned(), effect, body, awaits, timeout };
-                let messages = self.exchange_on(&session, request, call.gate).await?;
+                let messages = self.exchange_on(&shared, request, call.gate).await?;
                 if let Some((pause, read)) = check {
                     tokio::time::sleep(pause).await;
                     // The machine may be moving by now (S15).
                     let read = Request { timeout: Some(self.max_blind), ..read };
-                    self.exchange_on(&session, read, None).await.map_err(|error| match error {
+                    self.exchange_on(&shared, read, None).await.map_err(|error| match error {
                         // That would say that nothing was sent.
                         ConnectorError::Unavailable(cause) => ConnectorError::Unanswered(cause),
                         error => error,

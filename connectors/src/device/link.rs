@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::tap::{Direction, Monitor, Tap, spell_out};
+use super::tap::{Direction, Monitor, Tap, escape};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
@@ -143,10 +143,10 @@ impl Link {
         heard.drain(..surplus);
     }
 
-    /// The device's last words, with their odd bytes spelt out.
+    /// The last bytes that the device sent, with all but printable ASCII escaped.
     pub fn last_heard(&self) -> String {
         let heard = Vec::from(self.0.heard.lock().clone());
-        spell_out(&heard)
+        escape(&heard)
     }
 
     /// What has been learnt on this link.

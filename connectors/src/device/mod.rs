@@ -3,10 +3,10 @@
 //! A [`Transport`] opens its link, encodes requests and turns input into [`Event`]s. It decides nothing about time or
 //! liveness. Read the rest in this order:
 //!
-//! 1. `transport`, the vocabulary.
+//! 1. `transport`, the traits and types that a transport uses.
 //! 2. `state`, which takes every decision for one connection. It has no I/O and no clock, and neither have its parts:
-//!    `replies` with `owed` and `spare_lines`, `keepalives`, `readings` and `stragglers`.
-//! 3. `session` and `wire`, which hold that state for the callers, the link's task and the safety core.
+//!    `replies` with `pending` and `spare_lines`, `keepalives`, `readings` and `late_commands`.
+//! 3. `shared` and `wire`, which hold that state for the callers, the link's task and the safety core.
 //! 4. `task`, which reads the link and carries out what the state decides, and `link`, which reopens it.
 //! 5. `connector`, the callers' side.
 //!
@@ -15,14 +15,14 @@
 
 mod connector;
 mod keepalives;
+mod late_commands;
 pub(crate) mod link;
-mod owed;
+mod pending;
 mod readings;
 mod replies;
-mod session;
+mod shared;
 mod spare_lines;
 mod state;
-mod stragglers;
 pub(crate) mod tap;
 mod task;
 #[cfg(test)]
@@ -32,6 +32,6 @@ mod wire;
 
 pub(crate) use connector::{Device, Operation, Tools, find_tool};
 pub(crate) use transport::{
-    Awaits, Connection, Delivery, Effect, Event, Opened, Outgoing, Party, Protocol, Request, Rules, Ticket,
-    Transport, Writer,
+    Awaits, CallId, Connection, Delivery, Effect, Event, Opened, Outgoing, Protocol, ReplyRules, Request,
+    Source, Transport, Writer,
 };

@@ -1,4 +1,6 @@
-//! Learns which replies are followed by an acknowledgement that nobody asked for, as Marlin's are by `ok`.
+//! Learns which replies are followed by a *spare line*: an acknowledgement that the entry does not expect.
+//!
+//! Marlin, for example, follows a position report with `ok`. That `ok` must not be taken for the next command's reply.
 
 use std::collections::HashMap;
 

@@ -10,11 +10,13 @@ use skillrt_contracts::connector::ConnectorError;
 use skillrt_safety::{ActuatorId, Cut, Epoch, Grant, IdleStop};
 
 use super::keepalives::Keepalives;
+use super::late_commands::LateCommands;
 use super::link::{LinkError, LinkState};
 use super::readings::Readings;
-use super::replies::{Heard, Outcome, Replies};
-use super::stragglers::Stragglers;
-use super::transport::{Awaits, Delivery, Effect, Event, Outgoing, Party, Protocol, Request, Rules, Ticket};
+use super::replies::{Matched, Outcome, Replies};
+use super::transport::{
+    Awaits, CallId, Delivery, Effect, Event, Outgoing, Protocol, ReplyRules, Request, Source,
+};
 
 /// The default of `lateReplyMs`.
 const LATE_REPLY: Duration = Duration::from_secs(1);
@@ -28,9 +30,9 @@ const SERVICE_REPEAT: Duration = Duration::from_millis(100);
 /// How long a broker gets to acknowledge the opening stop, while nothing is yet at stake.
 const OPENING_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What the entry says of an actuator's stops. All zero for a device that is none.
+/// The timing of an actuator's stops. All zero for a device that is none.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Stopping {
+pub(super) struct StopTiming {
     pub budget: Duration,
     pub keepalive: Duration,
     pub idle: IdleStop,
@@ -40,10 +42,10 @@ pub(super) struct Stopping {
 pub(super) enum Action<P: Protocol> {
     Send(Outgoing<P>),
     /// Let this command go to the gate.
-    Release(Ticket),
-    Finish(Ticket, Outcome<P>),
+    Release(CallId),
+    Finish(CallId, Outcome<P>),
     /// Tell the connection that this call's answer is not wanted.
-    Cancel(Ticket),
+    Cancel(CallId),
     ConfirmStop(Epoch),
     FailStop(Epoch),
     RepeatStop,
@@ -62,7 +64,7 @@ pub(super) enum Action<P: Protocol> {
 
 /// A call that has not been sent yet.
 struct Queued<P: Protocol> {
-    ticket: Ticket,
+    call_id: CallId,
     request: Arc<Request<P>>,
     /// Whether a machine is moving.
     is_urgent: bool,
@@ -82,17 +84,18 @@ pub(super) struct State<P: Protocol> {
     delivery: Delivery,
     stop_awaits: Awaits<P::Pattern>,
     keepalive_awaits: Awaits<P::Pattern>,
-    stopping: Stopping,
+    stop_timing: StopTiming,
     late_reply: Duration,
-    /// Whether no command's reply would show that an earlier stop is never going to be answered.
-    must_outwait_stops: bool,
+    /// Whether a run must wait for the answers to earlier stops. It need not if the reply to its first command would
+    /// show that those answers are never coming.
+    must_await_old_stops: bool,
     queue: VecDeque<Queued<P>>,
     replies: Replies<P>,
     keepalives: Keepalives,
     pub(super) readings: Readings<P::Message>,
-    stragglers: Option<Stragglers>,
-    /// A command that has passed the gate, and waits for a straggler.
-    held: Option<(Ticket, Grant)>,
+    late_commands: Option<LateCommands>,
+    /// A command that has passed the gate, and waits for a late command.
+    held: Option<(CallId, Grant)>,
     stop: Option<SentStop>,
     /// Whether it has been commanded since its last confirmed stop.
     may_be_moving: bool,
@@ -110,29 +113,34 @@ pub(super) struct State<P: Protocol> {
 }
 
 impl<P: Protocol> State<P> {
-    pub(super) fn new(rules: Rules<P>, stopping: Stopping, may_be_moving: bool, now: Instant) -> Self {
+    pub(super) fn new(
+        rules: ReplyRules<P>,
+        stop_timing: StopTiming,
+        may_be_moving: bool,
+        now: Instant,
+    ) -> Self {
         let late_reply = rules.late_reply.unwrap_or(LATE_REPLY);
         let is_stop_ambiguous = rules.stop.is_like(&rules.acknowledgements);
-        let spare_wait = if is_stop_ambiguous { stopping.budget.max(SPARE_WAIT) } else { SPARE_WAIT };
+        let spare_wait = if is_stop_ambiguous { stop_timing.budget.max(SPARE_WAIT) } else { SPARE_WAIT };
         let repeat_after =
             if rules.delivery == Delivery::Unordered { SERVICE_REPEAT } else { QUICKEST_REPEAT };
         Self {
             delivery: rules.delivery,
             stop_awaits: rules.stop,
             keepalive_awaits: rules.keepalive,
-            stopping,
+            stop_timing,
             late_reply,
-            must_outwait_stops: is_stop_ambiguous
+            must_await_old_stops: is_stop_ambiguous
                 || rules.acknowledgements.is_empty()
-                || stopping.idle == IdleStop::Send,
+                || stop_timing.idle == IdleStop::Send,
             queue: VecDeque::new(),
             replies: Replies::new(rules.acknowledgements, late_reply, spare_wait, repeat_after),
             keepalives: Keepalives::new(
-                rules.keepalive_timeout.unwrap_or(stopping.keepalive.max(stopping.budget)),
+                rules.keepalive_timeout.unwrap_or(stop_timing.keepalive.max(stop_timing.budget)),
             ),
             readings: Readings::new(now),
-            stragglers: (rules.delivery == Delivery::Unordered)
-                .then(|| Stragglers::new(stopping.budget, now)),
+            late_commands: (rules.delivery == Delivery::Unordered)
+                .then(|| LateCommands::new(stop_timing.budget, now)),
             held: None,
             stop: None,
             may_be_moving,
@@ -149,22 +157,22 @@ impl<P: Protocol> State<P> {
     /// Queues a call. Returns whether it is a command that may go to the gate at once, with no [`Action::Release`].
     pub(super) fn submit(
         &mut self,
-        ticket: Ticket,
+        call_id: CallId,
         request: Arc<Request<P>>,
         is_urgent: bool,
         now: Instant,
     ) -> bool {
         self.take_turns(now);
         let has_turn = request.effect == Effect::Command && !self.must_wait(&request, self.queue.len(), now);
-        self.queue.push_back(Queued { ticket, request, is_urgent, has_turn });
+        self.queue.push_back(Queued { call_id, request, is_urgent, has_turn });
         self.take_turns(now);
         has_turn
     }
 
     /// The caller has gone.
-    pub(super) fn abandon(&mut self, ticket: Ticket, now: Instant) {
-        self.queue.retain(|call| call.ticket != ticket);
-        self.replies.abandon(ticket, now);
+    pub(super) fn abandon(&mut self, call_id: CallId, now: Instant) {
+        self.queue.retain(|call| call.call_id != call_id);
+        self.replies.abandon(call_id, now);
         self.take_turns(now);
     }
 
@@ -173,44 +181,44 @@ impl<P: Protocol> State<P> {
         let calls = self.replies.forget_stopped();
         self.fail(calls, "it was stopped before it answered");
         self.take_turns(now);
-        self.must_outwait_stops && self.replies.expects_old_stop()
+        self.must_await_old_stops && self.replies.expects_old_stop()
     }
 
     /// Whether a [`Action::Send`] that found no room is still to be carried out.
-    pub(super) fn is_wanted(&self, ticket: Ticket) -> bool {
-        self.queue.iter().any(|call| call.ticket == ticket) || self.replies.is_owed(ticket)
+    pub(super) fn is_wanted(&self, call_id: CallId) -> bool {
+        self.queue.iter().any(|call| call.call_id == call_id) || self.replies.is_pending(call_id)
     }
 
     /// Takes an order of the safety core, on a link that has no writer.
     pub(super) fn order_stop(&mut self, epoch: Epoch, now: Instant) {
         self.held = None;
-        if self.stragglers.as_mut().is_none_or(|stragglers| stragglers.stop(epoch, now)) {
+        if self.late_commands.as_mut().is_none_or(|late_commands| late_commands.stop(epoch, now)) {
             self.actions.push_back(Action::Send(Outgoing::Stop(epoch)));
         }
     }
 
-    pub(super) fn order_command(&mut self, ticket: Ticket, grant: Grant, now: Instant) {
-        self.held = Some((ticket, grant));
+    pub(super) fn order_command(&mut self, call_id: CallId, grant: Grant, now: Instant) {
+        self.held = Some((call_id, grant));
         self.take_turns(now);
     }
 
     pub(super) fn order_keepalive(&mut self, grant: Grant, now: Instant) {
         if self.is_keepalive_in_flight {
             self.await_keepalive(now);
-        } else if self.stragglers.as_ref().is_none_or(Stragglers::is_commanded) {
+        } else if self.late_commands.as_ref().is_none_or(LateCommands::is_commanded) {
             self.actions.push_back(Action::Send(Outgoing::Keepalive(grant)));
         }
     }
 
     /// A message has gone out at `at`, with the input at `position`.
-    pub(super) fn sent(&mut self, party: Party, position: u64, at: Instant) {
-        match party {
-            Party::Call(ticket) => self.call_sent(ticket, position, at),
-            Party::Stop(epoch) => self.stop_sent(epoch, position, at),
-            Party::ExtraStop(..) => {}
-            Party::Keepalive => {
+    pub(super) fn sent(&mut self, source: Source, position: u64, at: Instant) {
+        match source {
+            Source::Call(call_id) => self.call_sent(call_id, position, at),
+            Source::Stop(epoch) => self.stop_sent(epoch, position, at),
+            Source::ExtraStop(..) => {}
+            Source::Keepalive => {
                 self.is_keepalive_in_flight = self.delivery != Delivery::Direct;
-                self.replies.sent(party, &self.keepalive_awaits, position, at, Some(at + self.late_reply));
+                self.replies.sent(source, &self.keepalive_awaits, position, at, Some(at + self.late_reply));
                 self.await_keepalive(at);
             }
         }
@@ -223,18 +231,18 @@ impl<P: Protocol> State<P> {
         }
     }
 
-    fn call_sent(&mut self, ticket: Ticket, position: u64, at: Instant) {
-        let index = self.queue.iter().position(|call| call.ticket == ticket);
+    fn call_sent(&mut self, call_id: CallId, position: u64, at: Instant) {
+        let index = self.queue.iter().position(|call| call.call_id == call_id);
         let Some(Queued { request, is_urgent, .. }) = index.and_then(|index| self.queue.remove(index)) else {
-            return self.replies.repeat_sent(ticket);
+            return self.replies.repeat_sent(call_id);
         };
         if request.effect == Effect::Command {
             (self.may_be_moving, self.has_cleared_fault) = (true, false);
-            self.stragglers.iter_mut().for_each(|stragglers| stragglers.command_sent(ticket));
+            self.late_commands.iter_mut().for_each(|late_commands| late_commands.command_sent(call_id));
         }
         match request.awaits {
-            Awaits::Nothing => self.actions.push_back(Action::Finish(ticket, Ok(Vec::new()))),
-            _ => self.replies.call_sent(ticket, request, position, at, is_urgent),
+            Awaits::Nothing => self.actions.push_back(Action::Finish(call_id, Ok(Vec::new()))),
+            _ => self.replies.call_sent(call_id, request, position, at, is_urgent),
         }
     }
 
@@ -245,16 +253,19 @@ impl<P: Protocol> State<P> {
             self.stop = Some(SentStop { epoch, at, position, is_confirmed: false });
         }
         // A device that is silent when idle answers within the budget, if at all.
-        let is_unawaited = self.stopping.idle != IdleStop::Confirm && !self.may_be_moving && !is_repeat;
+        let is_unawaited = self.stop_timing.idle != IdleStop::Confirm && !self.may_be_moving && !is_repeat;
         let is_confirmed = self.stop.is_some_and(|stop| stop.is_confirmed);
-        let write_off_at =
-            is_unawaited.then(|| at + self.stopping.budget).or(is_confirmed.then(|| at + self.late_reply));
-        self.replies.sent(Party::Stop(epoch), &self.stop_awaits, position, at, write_off_at);
+        let expires_at =
+            is_unawaited.then(|| at + self.stop_timing.budget).or(is_confirmed.then(|| at + self.late_reply));
+        self.replies.sent(Source::Stop(epoch), &self.stop_awaits, position, at, expires_at);
         self.keepalives.reset();
         self.may_be_moving &= !matches!(self.stop_awaits, Awaits::Nothing);
         if self.delivery == Delivery::Brokered {
-            let limit =
-                if is_opening { self.stopping.budget.max(OPENING_TIMEOUT) } else { self.stopping.budget };
+            let limit = if is_opening {
+                self.stop_timing.budget.max(OPENING_TIMEOUT)
+            } else {
+                self.stop_timing.budget
+            };
             self.undelivered_stops.get_or_insert((0, at + limit)).0 += 1;
         }
     }
@@ -268,14 +279,14 @@ impl<P: Protocol> State<P> {
     pub(super) fn handle(&mut self, event: Event<P>, now: Instant) {
         match event {
             Event::Message(message) => self.hear(&message, now),
-            Event::Answer(party, answer) => self.answered(party, answer, now),
-            Event::Delivered(party) => self.delivered(party, now),
+            Event::Answer(source, answer) => self.answered(source, answer, now),
+            Event::Delivered(source) => self.delivered(source, now),
             Event::Reading { tool, message, is_retained } => {
                 if self.readings.keep(tool, message, (!is_retained).then_some(now)) {
                     self.actions.push_back(Action::AnnounceReading);
                 }
             }
-            Event::Fault { words, position } => self.fault(words, position),
+            Event::Fault { text, position } => self.fault(text, position),
             Event::StoppedItself(cause) => self.interrupt(Cut::DeviceStopped, cause),
             Event::Restarted { banner, position } => {
                 // The run is cut first, so that it cannot catch the failure of its call and drive on.
@@ -295,26 +306,26 @@ impl<P: Protocol> State<P> {
             self.keepalives.reset();
         }
         // If this goes to an earlier request whose own reply was lost, only a repeat of the stop can confirm it.
-        if self.replies.fits_open_stop(message) && self.stopping.idle != IdleStop::Skip {
-            self.repeat_stop_at = Some(now + SECOND_ANSWER.min(self.stopping.budget / 4));
+        if self.replies.fits_open_stop(message) && self.stop_timing.idle != IdleStop::Skip {
+            self.repeat_stop_at = Some(now + SECOND_ANSWER.min(self.stop_timing.budget / 4));
         }
         let heard = self.replies.hear(message, now);
         self.act_on(heard);
     }
 
-    fn act_on(&mut self, heard: Heard<P>) {
+    fn act_on(&mut self, heard: Matched<P>) {
         match heard {
-            Heard::Nothing => {}
-            Heard::Answer(ticket, outcome) => self.actions.push_back(Action::Finish(ticket, outcome)),
-            Heard::Again(request, lines) => {
+            Matched::Nothing => {}
+            Matched::Answer(call_id, outcome) => self.actions.push_back(Action::Finish(call_id, outcome)),
+            Matched::Again(request, lines) => {
                 let is_same =
                     |call: &Queued<P>| call.request.tool == request.tool && call.request.body == request.body;
                 let index = self.queue.iter().position(|call| !call.has_turn && is_same(call));
                 let call = index.and_then(|index| self.queue.remove(index));
-                self.actions.extend(call.map(|call| Action::Finish(call.ticket, Ok(lines))));
+                self.actions.extend(call.map(|call| Action::Finish(call.call_id, Ok(lines))));
             }
-            Heard::Stop(epoch) => self.confirm(epoch),
-            Heard::SpareLine(tool) => self.actions.push_back(Action::ReportSpareLine(tool)),
+            Matched::Stop(epoch) => self.confirm(epoch),
+            Matched::SpareLine(tool) => self.actions.push_back(Action::ReportSpareLine(tool)),
         }
     }
 
@@ -332,26 +343,28 @@ impl<P: Protocol> State<P> {
         }
     }
 
-    fn answered(&mut self, party: Party, answer: Result<Option<P::Message>, ConnectorError>, now: Instant) {
-        self.stragglers.iter_mut().for_each(|stragglers| stragglers.ended(party, answer.as_ref().err(), now));
-        match party {
-            Party::Call(ticket) => {
-                let heard = self.replies.answer(ticket, answer.map(Vec::from_iter), now);
+    fn answered(&mut self, source: Source, answer: Result<Option<P::Message>, ConnectorError>, now: Instant) {
+        self.late_commands
+            .iter_mut()
+            .for_each(|late_commands| late_commands.ended(source, answer.as_ref().err(), now));
+        match source {
+            Source::Call(call_id) => {
+                let heard = self.replies.answer(call_id, answer.map(Vec::from_iter), now);
                 self.act_on(heard);
             }
-            Party::Keepalive => {
+            Source::Keepalive => {
                 self.is_keepalive_in_flight = false;
                 if answer.is_ok() { self.keepalives.reset() } else { self.keepalives.refused(now) }
             }
-            Party::Stop(epoch) | Party::ExtraStop(epoch, _) => {
+            Source::Stop(epoch) | Source::ExtraStop(epoch, _) => {
                 if answer.is_ok() {
                     self.confirm(epoch);
-                } else if self.stragglers.as_ref().is_some_and(Stragglers::is_in_doubt) {
+                } else if self.late_commands.as_ref().is_some_and(LateCommands::is_in_doubt) {
                     self.actions.push_back(Action::StopIfIdle);
                 }
                 // Such a link counts as up while its stops can be delivered, whatever the device makes of them. The
                 // safety core repeats no stop that it does not wait for, so a new connection must try again.
-                let is_repeated = self.may_be_moving || self.stopping.idle == IdleStop::Confirm;
+                let is_repeated = self.may_be_moving || self.stop_timing.idle == IdleStop::Confirm;
                 self.actions.extend((self.delivery == Delivery::Unordered).then(|| match answer {
                     Err(ConnectorError::Unavailable(why)) if is_repeated => {
                         Action::Show(LinkState::Down(why))
@@ -363,10 +376,12 @@ impl<P: Protocol> State<P> {
         }
     }
 
-    fn delivered(&mut self, party: Party, now: Instant) {
-        match (party, &mut self.undelivered_stops) {
-            (Party::Call(ticket), _) => self.stragglers.iter_mut().for_each(|it| it.delivered(ticket, now)),
-            (Party::Keepalive, _) => self.is_keepalive_in_flight = false,
+    fn delivered(&mut self, source: Source, now: Instant) {
+        match (source, &mut self.undelivered_stops) {
+            (Source::Call(call_id), _) => {
+                self.late_commands.iter_mut().for_each(|it| it.delivered(call_id, now))
+            }
+            (Source::Keepalive, _) => self.is_keepalive_in_flight = false,
             (_, Some((count, _))) => {
                 *count -= 1;
                 self.undelivered_stops.take_if(|(count, _)| *count == 0);
@@ -377,14 +392,14 @@ impl<P: Protocol> State<P> {
         }
     }
 
-    fn fault(&mut self, words: String, position: u64) {
+    fn fault(&mut self, text: String, position: u64) {
         // A device may well raise an alarm over being stopped in mid-move.
         if self.replies.is_stopping() && self.stop.is_some_and(|stop| stop.position <= position) {
             return;
         }
-        self.interrupt(Cut::DeviceFault, words);
+        self.interrupt(Cut::DeviceFault, text);
         // Some are deaf from a fault until their next stop. Others repeat the fault after each stop.
-        if self.stopping.idle != IdleStop::Skip && !std::mem::replace(&mut self.has_cleared_fault, true) {
+        if self.stop_timing.idle != IdleStop::Skip && !std::mem::replace(&mut self.has_cleared_fault, true) {
             self.actions.push_back(Action::StopIfIdle);
         }
     }
@@ -393,8 +408,8 @@ impl<P: Protocol> State<P> {
         self.actions.push_back(Action::Interrupt(cut, cause));
     }
 
-    fn fail(&mut self, calls: Vec<Ticket>, cause: &str) {
-        let failure = |ticket| Action::Finish(ticket, Err(ConnectorError::Unanswered(cause.to_owned())));
+    fn fail(&mut self, calls: Vec<CallId>, cause: &str) {
+        let failure = |call_id| Action::Finish(call_id, Err(ConnectorError::Unanswered(cause.to_owned())));
         self.actions.extend(calls.into_iter().map(failure));
     }
 
@@ -420,16 +435,16 @@ impl<P: Protocol> State<P> {
         if self.undelivered_stops.take_if(|(_, at)| *at <= now).is_some() {
             self.actions.push_back(Action::Reconnect(LinkError::Stalled));
         }
-        while let Some((ticket, limit)) = self.replies.next_timeout(now) {
-            self.fail(vec![ticket], &format!("the device did not answer within {limit:?}"));
+        while let Some((call_id, limit)) = self.replies.next_timeout(now) {
+            self.fail(vec![call_id], &format!("the device did not answer within {limit:?}"));
         }
         self.take_turns(now);
-        while let Some((ticket, request)) = self.replies.next_repeat(now) {
-            self.actions.push_back(Action::Send(Outgoing::Call(ticket, request, None)));
+        while let Some((call_id, request)) = self.replies.next_repeat(now) {
+            self.actions.push_back(Action::Send(Outgoing::Call(call_id, request, None)));
         }
-        if let Some(stragglers) = &mut self.stragglers {
-            self.actions.extend(std::iter::from_fn(|| stragglers.next_lost(now)).map(Action::Cancel));
-            let stop = stragglers.next_stop(self.held.is_some(), now);
+        if let Some(late_commands) = &mut self.late_commands {
+            self.actions.extend(std::iter::from_fn(|| late_commands.next_lost(now)).map(Action::Cancel));
+            let stop = late_commands.next_stop(self.held.is_some(), now);
             self.actions
                 .extend(stop.map(|(epoch, arrivals)| Action::Send(Outgoing::ExtraStop(epoch, arrivals))));
         }
@@ -445,32 +460,32 @@ impl<P: Protocol> State<P> {
     fn verdict_at(&self) -> Option<Instant> {
         let (epoch, asked_at) = self.overdue?;
         let sent = self.stop.filter(|stop| stop.epoch == epoch);
-        Some(sent.map_or(asked_at, |stop| stop.at + self.stopping.budget))
+        Some(sent.map_or(asked_at, |stop| stop.at + self.stop_timing.budget))
     }
 
     /// Lets each call go whose reply could be no other's.
     fn take_turns(&mut self, now: Instant) {
-        self.actions.extend(self.replies.write_off(now).into_iter().map(Action::Cancel));
+        self.actions.extend(self.replies.expire(now).into_iter().map(Action::Cancel));
         for index in 0..self.queue.len() {
-            let Queued { ticket, ref request, is_urgent, has_turn: false } = self.queue[index] else {
+            let Queued { call_id, ref request, is_urgent, has_turn: false } = self.queue[index] else {
                 continue;
             };
             if !self.must_wait(request, index, now) {
                 self.actions.push_back(match request.effect {
-                    Effect::Command => Action::Release(ticket),
-                    _ => Action::Send(Outgoing::Call(ticket, Arc::clone(request), None)),
+                    Effect::Command => Action::Release(call_id),
+                    _ => Action::Send(Outgoing::Call(call_id, Arc::clone(request), None)),
                 });
                 self.queue[index].has_turn = true;
             } else if is_urgent {
                 self.replies.hurry(request);
             }
         }
-        let is_clear = self.stragglers.as_ref().is_none_or(Stragglers::is_clear);
-        if let Some((ticket, grant)) = self.held.take_if(|_| is_clear)
-            && let Some(call) = self.queue.iter().find(|call| call.ticket == ticket && now < grant.until)
+        let is_clear = self.late_commands.as_ref().is_none_or(LateCommands::is_clear);
+        if let Some((call_id, grant)) = self.held.take_if(|_| is_clear)
+            && let Some(call) = self.queue.iter().find(|call| call.call_id == call_id && now < grant.until)
         {
             self.actions.push_back(Action::Send(Outgoing::Call(
-                ticket,
+                call_id,
                 Arc::clone(&call.request),
                 Some(grant),
             )));
@@ -512,18 +527,22 @@ impl<P: Protocol> State<P> {
             self.verdict_at(),
             self.undelivered_stops.map(|(_, at)| at),
             self.replies.next_wake(now),
-            self.stragglers.as_ref().and_then(|stragglers| stragglers.next_wake(self.held.is_some())),
+            self.late_commands
+                .as_ref()
+                .and_then(|late_commands| late_commands.next_wake(self.held.is_some())),
         ];
         timers.into_iter().flatten().min()
     }
 
     /// Whether the link may be closed without leaving anything on its way.
     pub(super) fn is_quiet(&self, now: Instant) -> bool {
-        !self.has_stragglers() && !self.replies.expects_late_reply(now)
+        !self.has_late_commands() && !self.replies.expects_late_reply(now)
     }
 
     /// Whether a stop is on its way, or a command that a stop may have overtaken.
-    pub(super) fn has_stragglers(&self) -> bool {
-        self.stragglers.as_ref().is_some_and(|stragglers| !stragglers.is_clear() || stragglers.is_in_doubt())
+    pub(super) fn has_late_commands(&self) -> bool {
+        self.late_commands
+            .as_ref()
+            .is_some_and(|late_commands| !late_commands.is_clear() || late_commands.is_in_doubt())
     }
 }

@@ -68,7 +68,7 @@ impl Tap {
         let Some(outlet) = self.outlet.get() else { return };
         let at_us = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_micros() as u64);
         let parts = [&at_us.to_ne_bytes()[..], &[direction as u8], &bytes[..bytes.len().min(LONGEST)]];
-        if rustix::io::writev(&outlet.socket, &parts.map(IoSlice::new)).is_err() {
+        if nix::sys::uio::writev(&outlet.socket, &parts.map(IoSlice::new)).is_err() {
             self.dropped.fetch_add(1, Relaxed);
         }
     }
@@ -98,7 +98,7 @@ impl Tap {
 }
 
 /// Escapes everything but printable ASCII, so that it is safe on a terminal.
-pub(crate) fn spell_out(bytes: &[u8]) -> String {
+pub(crate) fn escape(bytes: &[u8]) -> String {
     bytes.escape_ascii().to_string().replace("\\\"", "\"").replace("\\'", "'")
 }
 
@@ -114,7 +114,7 @@ async fn forward(
         let _ = feed.send(Traffic {
             at_us: u64::from_ne_bytes(*at_us),
             direction: if *way == Direction::Sent as u8 { Direction::Sent } else { Direction::Received },
-            text: spell_out(bytes),
+            text: escape(bytes),
             missed: dropped.swap(0, Relaxed),
         });
     }

@@ -15,20 +15,20 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::connector::Device;
 use super::link::{LinkError, LinkState};
-use super::session::{Progress, Session};
+use super::shared::{Progress, SharedState};
 use super::state::{Action, State};
-use super::transport::{Connection, Event, Opened, Outgoing, Ticket, Transport};
+use super::transport::{CallId, Connection, Event, Opened, Outgoing, Transport};
 use super::wire::{DeviceWire, Output};
 
-const MOST_NOTICES: usize = 256;
+const MOST_WIRE_EVENTS: usize = 256;
 /// How soon a link that had no room is tried again.
 const WRITE_RETRY: Duration = Duration::from_millis(1);
 /// How many reads of input that has already arrived come before a timer, and before one that would fault the device.
 /// Only a flood needs more.
 const READS_BEFORE_TIMER: usize = 4;
 const READS_BEFORE_VERDICT: usize = 512;
-/// How long closing waits for a straggler, and for a late reply.
-const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long closing waits for a late command, and for a late reply.
+const LATE_COMMAND_TIMEOUT: Duration = Duration::from_secs(1);
 const LATE_REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The life of one connection. Connecting and closing are done here, at ordinary priority. `Ok` means that the link has
@@ -38,7 +38,7 @@ pub(super) async fn serve<T: Transport>(device: Arc<Device<T>>) -> Result<(), Li
     let Some(opened) = device.link.closing().run_until_cancelled(connecting).await else { return Ok(()) };
     let task = AbortOnDropHandle::new(device.reader.spawn(Task::run(Arc::clone(&device), opened?)));
     let Ok((connection, ended)) = task.await else { return Ok(()) };
-    // Taking leave of a broker discards the will, so it is done only once the device is known to be stopped (S6).
+    // A clean disconnect from a broker discards the will, so it is done only once the device is known to be stopped (S6).
     if ended.is_ok() && device.actuator.as_ref().is_none_or(|it| it.state() == ActuatorState::Idle) {
         connection.close().await;
     }
@@ -73,7 +73,7 @@ async fn timed<T>(future: impl Future<Output = T>) -> (T, Instant) {
 
 struct Task<'a, T: Transport> {
     device: &'a Device<T>,
-    session: Arc<Session<T>>,
+    shared: Arc<SharedState<T>>,
     connection: &'a mut T::Connection,
     /// Present for an actuator whose messages this task sends.
     orders: Option<Orders>,
@@ -92,7 +92,7 @@ impl<'a, T: Transport> Task<'a, T> {
             let mut task =
                 Task::start(&device, &mut connection, writer, guard_copy).map_err(LinkError::from)?;
             let ended = task.serve().await;
-            task.hang_up(&ended).await;
+            task.disconnect(&ended).await;
             ended
         };
         let ended = ended.await;
@@ -106,24 +106,24 @@ impl<'a, T: Transport> Task<'a, T> {
         guard_copy: Option<skillrt_safety::guard::GuardCopy>,
     ) -> std::io::Result<Self> {
         let is_idle = || device.actuator.as_ref().is_none_or(|it| it.state() == ActuatorState::Idle);
-        let (notices, received) = mpsc::sync_channel(MOST_NOTICES);
-        let state = State::new(device.transport.rules(), device.stopping, !is_idle(), Instant::now());
-        let (session, has_writer) = (Arc::new(Session::new(state, received)?), writer.is_some());
+        let (wire_events, received) = mpsc::sync_channel(MOST_WIRE_EVENTS);
+        let state = State::new(device.transport.rules(), device.stop_timing, !is_idle(), Instant::now());
+        let (shared, has_writer) = (Arc::new(SharedState::new(state, received)?), writer.is_some());
         let (output, orders) = match writer {
             Some(writer) => (Some(Output::Port(writer)), None),
             None if device.actuator.is_none() => (None, None),
             None => Mailbox::new().map(|(mailbox, orders)| (Some(Output::Mailbox(mailbox)), Some(orders)))?,
         };
-        let (staged, bell) = (Arc::clone(&session.staged), Arc::clone(&session.bell));
+        let (staged, wakeup) = (Arc::clone(&shared.staged), Arc::clone(&shared.wakeup));
         let mut wire = output.map(|output| DeviceWire {
             output,
             staged,
-            notices,
-            bell,
+            wire_events,
+            wakeup,
             last_stop: None,
             has_taken_call: false,
         });
-        *device.session() = Some(Arc::clone(&session));
+        *device.shared() = Some(Arc::clone(&shared));
         if let Some(actuator) = &device.actuator {
             actuator.link_up(Box::new(wire.take().expect("an actuator has a wire")), guard_copy);
         }
@@ -133,7 +133,7 @@ impl<'a, T: Transport> Task<'a, T> {
         }
         Ok(Self {
             device,
-            session,
+            shared,
             connection,
             orders,
             wire,
@@ -149,10 +149,10 @@ impl<'a, T: Transport> Task<'a, T> {
         loop {
             let is_stuck = self.act()?;
             let (wake, is_quiet) =
-                self.session.step(|it, now| (it.state.next_wake(now), it.state.is_quiet(now)));
+                self.shared.step(|it, now| (it.state.next_wake(now), it.state.is_quiet(now)));
             let now = Instant::now();
             if close_by.is_some_and(|at| at <= now || is_quiet) {
-                if self.has_stragglers() {
+                if self.has_late_commands() {
                     self.device
                         .link
                         .warn("closing with a request unanswered", "check that the device is at rest");
@@ -165,7 +165,7 @@ impl<'a, T: Transport> Task<'a, T> {
                 biased;
                 Some(order) = async { Some(self.orders.as_mut()?.next().await) } => self.obey(order),
                 () = self.device.link.closing().cancelled(), if close_by.is_none() => {
-                    let limit = if self.has_stragglers() { STRAGGLER_TIMEOUT } else { LATE_REPLY_TIMEOUT };
+                    let limit = if self.has_late_commands() { LATE_COMMAND_TIMEOUT } else { LATE_REPLY_TIMEOUT };
                     close_by = Some(Instant::now() + limit);
                 }
                 (read, began) = timed(self.connection.read(&mut self.events)), if may_read => {
@@ -173,24 +173,24 @@ impl<'a, T: Transport> Task<'a, T> {
                     throttle.charge(began);
                 }
                 () = sleep_until(wake.unwrap_or(now).into()), if wake.is_some() => self.fire_timers().await?,
-                () = self.session.bell.rung() => {}
+                () = self.shared.wakeup.woken() => {}
                 () = sleep_until(throttle.read_at.into()), if !may_read => {}
             }
         }
     }
 
-    fn has_stragglers(&self) -> bool {
-        self.session.step(|inner, _| inner.state.has_stragglers())
+    fn has_late_commands(&self) -> bool {
+        self.shared.step(|inner, _| inner.state.has_late_commands())
     }
 
     fn obey(&self, order: Order) {
-        self.session.step(|inner, now| match order {
+        self.shared.step(|inner, now| match order {
             Order::Stop(epoch) => inner.state.order_stop(epoch, now),
             Order::Keepalive(grant) => inner.state.order_keepalive(grant, now),
             Order::Command(bytes, grant) => {
-                Ticket::from_bytes(&bytes)
+                CallId::from_bytes(&bytes)
                     .into_iter()
-                    .for_each(|ticket| inner.state.order_command(ticket, grant, now));
+                    .for_each(|call_id| inner.state.order_command(call_id, grant, now));
             }
         });
     }
@@ -198,7 +198,7 @@ impl<'a, T: Transport> Task<'a, T> {
     fn handle_events(&mut self, read: Result<(), LinkError>) -> Result<(), LinkError> {
         // Each is acted on before the next is judged, so that a fault's stop is on record by then.
         for event in std::mem::take(&mut self.events) {
-            self.session.step(|inner, now| inner.state.handle(event, now));
+            self.shared.step(|inner, now| inner.state.handle(event, now));
             self.act()?;
         }
         read
@@ -207,14 +207,14 @@ impl<'a, T: Transport> Task<'a, T> {
     /// Reads what has already arrived, and only then lets the state find anything missing (S14).
     async fn fire_timers(&mut self) -> Result<(), LinkError> {
         let now = Instant::now();
-        let is_judging = self.session.step(|inner, _| inner.state.is_judging(now));
+        let is_judging = self.shared.step(|inner, _| inner.state.is_judging(now));
         self.read_what_has_arrived(if is_judging { READS_BEFORE_VERDICT } else { READS_BEFORE_TIMER })
             .await?;
         if let Some(complete_at) = self.connection.incomplete_until().filter(|_| is_judging) {
             sleep_until(complete_at.into()).await;
             self.read_what_has_arrived(READS_BEFORE_TIMER).await?;
         }
-        self.session.step(|inner, _| inner.state.advance(now));
+        self.shared.step(|inner, _| inner.state.advance(now));
         Ok(())
     }
 
@@ -240,15 +240,15 @@ impl<'a, T: Transport> Task<'a, T> {
         for message in std::mem::take(&mut self.backlog) {
             self.send(message);
         }
-        while let Some(action) = self.session.step(|inner, _| inner.state.poll_action()) {
+        while let Some(action) = self.shared.step(|inner, _| inner.state.poll_action()) {
             let (link, actuator) = (&self.device.link, self.device.actuator.iter());
             match action {
                 Action::Send(message) => self.send(message),
-                Action::Release(ticket) => self.session.step(|it, _| it.tell(ticket, Progress::Released)),
-                Action::Finish(ticket, outcome) => {
-                    self.session.step(|it, _| it.tell(ticket, Progress::Finished(outcome)))
+                Action::Release(call_id) => self.shared.step(|it, _| it.tell(call_id, Progress::Released)),
+                Action::Finish(call_id, outcome) => {
+                    self.shared.step(|it, _| it.tell(call_id, Progress::Finished(outcome)))
                 }
-                Action::Cancel(ticket) => self.connection.cancel(ticket),
+                Action::Cancel(call_id) => self.connection.cancel(call_id),
                 Action::ConfirmStop(epoch) => actuator.for_each(|it| it.confirm_stop(epoch)),
                 Action::FailStop(epoch) => actuator.for_each(|it| it.fail_stop(epoch)),
                 Action::RepeatStop => actuator.for_each(|it| it.repeat_stop()),
@@ -266,37 +266,37 @@ impl<'a, T: Transport> Task<'a, T> {
                         "make the `expect` of `{tool}` a list, with a pattern for each line of its reply"
                     ),
                 ),
-                Action::AnnounceReading => self.session.first_reading.notify_waiters(),
+                Action::AnnounceReading => self.shared.first_reading.notify_waiters(),
                 Action::Show(state) => link.set(state),
                 Action::Reconnect(error) => return Err(error),
             }
         }
-        let is_unfinished = self.session.step(|inner, _| std::mem::take(&mut inner.needs_flush))
+        let is_unfinished = self.shared.step(|inner, _| std::mem::take(&mut inner.needs_flush))
             && matches!(self.query(&[]), Ok(false));
         if is_unfinished {
-            self.session.step(|inner, _| inner.needs_flush = true);
+            self.shared.step(|inner, _| inner.needs_flush = true);
         }
         Ok(is_unfinished || !self.backlog.is_empty())
     }
 
     fn send(&mut self, message: Outgoing<T>) {
-        let session = Arc::clone(&self.session);
+        let shared = Arc::clone(&self.shared);
         // All in one step, so that a call whose caller leaves meanwhile is either unsent or on record.
-        let was_sent = session.step(|inner, now| match &message {
-            Outgoing::Call(ticket, ..) if !inner.state.is_wanted(*ticket) => true,
-            Outgoing::Call(ticket, request, _) if self.has_writer => {
-                let _staged = session.stage(*ticket, request);
-                self.query(&ticket.to_bytes()).unwrap_or_else(|refusal| {
+        let was_sent = shared.step(|inner, now| match &message {
+            Outgoing::Call(call_id, ..) if !inner.state.is_wanted(*call_id) => true,
+            Outgoing::Call(call_id, request, _) if self.has_writer => {
+                let _staged = shared.stage(*call_id, request);
+                self.query(&call_id.to_bytes()).unwrap_or_else(|refusal| {
                     let error = ConnectorError::Unavailable(format!("cannot write to the port: {refusal}"));
-                    inner.tell(*ticket, Progress::Finished(Err(error)));
+                    inner.tell(*call_id, Progress::Finished(Err(error)));
                     true
                 })
             }
             _ => {
-                self.connection.send(&message).map(|at| inner.state.sent(message.party(), at, now)).is_some()
+                self.connection.send(&message).map(|at| inner.state.sent(message.source(), at, now)).is_some()
             }
         });
-        if !was_sent && self.backlog.iter().all(|waiting| waiting.party() != message.party()) {
+        if !was_sent && self.backlog.iter().all(|waiting| waiting.source() != message.source()) {
             self.backlog.push_back(message);
         }
     }
@@ -314,15 +314,15 @@ impl<'a, T: Transport> Task<'a, T> {
     }
 
     /// Ends the run that owns the device, and only then fails the calls, which that run could otherwise catch.
-    async fn hang_up(self, ended: &Result<(), LinkError>) {
+    async fn disconnect(self, ended: &Result<(), LinkError>) {
         if let Some(actuator) = &self.device.actuator {
             if let Err(error) = ended {
                 actuator.interrupt(Cut::LinkLost, &error.to_string());
             }
             actuator.link_down().await;
         }
-        self.device.session().take();
-        self.session.step(|inner, _| inner.callers.take());
-        self.session.first_reading.notify_waiters();
+        self.device.shared().take();
+        self.shared.step(|inner, _| inner.callers.take());
+        self.shared.first_reading.notify_waiters();
     }
 }

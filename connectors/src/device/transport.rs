@@ -1,4 +1,4 @@
-//! What a transport implements, and the words in which it speaks to the device layer.
+//! What a transport implements, and the types that pass between it and the device layer.
 
 use std::io;
 use std::sync::Arc;
@@ -20,7 +20,9 @@ pub(crate) trait Protocol: Sized + Send + Sync + 'static {
     /// Recognises a reply that does not say what it answers. Two are equal if their replies could be confused.
     type Pattern: PartialEq + Send + Sync;
 
-    /// What `message` means as a reply to a request that went out with the input at `position`. `None` if it is none.
+    /// Whether `message` is a good or a bad reply to a request. `None` if it is no reply to it.
+    ///
+    /// `position` is how many bytes the device had sent when the request went out. Earlier input cannot be its reply.
     fn judge(
         _: &Self::Pattern,
         _message: &Self::Message,
@@ -34,7 +36,7 @@ pub(crate) trait Protocol: Sized + Send + Sync + 'static {
 pub(crate) trait Transport: Protocol {
     type Connection: Connection<Self>;
 
-    fn rules(&self) -> Rules<Self>;
+    fn rules(&self) -> ReplyRules<Self>;
 
     /// Makes one attempt. It runs at ordinary priority, so it may shake hands at length. The descriptors that it
     /// opens belong on `reader`, the runtime that will serve the connection.
@@ -42,7 +44,7 @@ pub(crate) trait Transport: Protocol {
 }
 
 /// What a transport's entry says about its replies.
-pub(crate) struct Rules<P: Protocol> {
+pub(crate) struct ReplyRules<P: Protocol> {
     pub delivery: Delivery,
     pub stop: Awaits<P::Pattern>,
     pub keepalive: Awaits<P::Pattern>,
@@ -91,9 +93,9 @@ pub(crate) trait Connection<P: Protocol>: Send + Sized + 'static {
     }
 
     /// Nobody wants the answer to this call any more.
-    fn cancel(&mut self, _ticket: Ticket) {}
+    fn cancel(&mut self, _call_id: CallId) {}
 
-    /// Takes leave in good order, if the device is known to be stopped. Otherwise the connection is just dropped.
+    /// Disconnects in good order. It is called only if the device is known to be stopped. Otherwise the connection is just dropped.
     fn close(self) -> impl Future<Output = ()> + Send {
         async {}
     }
@@ -112,14 +114,14 @@ pub(crate) trait Writer<P: Protocol>: Send {
     }
 }
 
-/// Names one call, on any connection.
+/// Identifies one call. It is unique across connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Ticket(pub u32);
+pub(crate) struct CallId(pub u32);
 
-/// Who sent a message.
+/// What a message was sent for, so that its answer can be matched to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Party {
-    Call(Ticket),
+pub(crate) enum Source {
+    Call(CallId),
     Stop(Epoch),
     /// A stop that the safety core has not asked for, after this many commands have arrived late.
     ExtraStop(Epoch, u64),
@@ -184,36 +186,36 @@ pub(crate) struct Request<P: Protocol> {
 /// A message on its way to the wire.
 pub(crate) enum Outgoing<P: Protocol> {
     /// A command has the grant under which it may move the machine.
-    Call(Ticket, Arc<Request<P>>, Option<Grant>),
+    Call(CallId, Arc<Request<P>>, Option<Grant>),
     Stop(Epoch),
-    /// See [`Party::ExtraStop`].
+    /// See [`Source::ExtraStop`].
     ExtraStop(Epoch, u64),
     Keepalive(Grant),
 }
 
 impl<P: Protocol> Outgoing<P> {
-    pub(crate) fn party(&self) -> Party {
+    pub(crate) fn source(&self) -> Source {
         match *self {
-            Self::Call(ticket, ..) => Party::Call(ticket),
-            Self::Stop(epoch) => Party::Stop(epoch),
-            Self::ExtraStop(epoch, late_arrivals) => Party::ExtraStop(epoch, late_arrivals),
-            Self::Keepalive(_) => Party::Keepalive,
+            Self::Call(call_id, ..) => Source::Call(call_id),
+            Self::Stop(epoch) => Source::Stop(epoch),
+            Self::ExtraStop(epoch, late_arrivals) => Source::ExtraStop(epoch, late_arrivals),
+            Self::Keepalive(_) => Source::Keepalive,
         }
     }
 }
 
-/// What a transport has heard.
+/// What a transport has made of its input.
 pub(crate) enum Event<P: Protocol> {
     /// It may be a reply, and does not say to what.
     Message(P::Message),
-    /// The answer to this party. `None` if that holds no value.
-    Answer(Party, Result<Option<P::Message>, ConnectorError>),
-    /// The message of this party has got so far that no later one can overtake it.
-    Delivered(Party),
+    /// The answer to this source. `None` if that holds no value.
+    Answer(Source, Result<Option<P::Message>, ConnectorError>),
+    /// The message of this source has got so far that no later one can overtake it.
+    Delivered(Source),
     /// The newest value of a tool whose values are pushed. The age of a retained one is unknown.
     Reading { tool: String, message: P::Message, is_retained: bool },
-    /// The device has announced a fault in these `words`, with the input at `position`.
-    Fault { words: String, position: u64 },
+    /// The device has announced a fault in these `text`, with the input at `position`.
+    Fault { text: String, position: u64 },
     /// The device has stopped by itself, for this reason.
     StoppedItself(String),
     /// The device has started anew, with the input at `position`. Its `banner` may confirm a stop that is a reset.

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 use std::time::Instant;
 
-use rustix::event::{EventfdFlags, eventfd};
+use nix::sys::eventfd::{EfdFlags, EventFd};
 use skillrt_safety::{Epoch, Grant, Mailbox, Wire};
 use tokio::net::unix::pipe::Receiver;
 
-use super::session::Staged;
-use super::transport::{Outgoing, Party, Protocol, Ticket, Writer};
+use super::shared::Staged;
+use super::transport::{CallId, Outgoing, Protocol, Source, Writer};
 
 /// Tells the state what the wire has done. It travels by a lock-free queue, so that a stop waits for no reader.
-pub(super) enum Notice {
+pub(super) enum WireEvent {
     Sent {
-        party: Party,
+        source: Source,
         position: u64,
         at: Instant,
     },
@@ -30,26 +30,26 @@ pub(super) enum Notice {
 }
 
 /// Wakes the link's task without taking the scheduler's locks.
-pub(super) struct Bell(Receiver);
+pub(super) struct Wakeup(Receiver);
 
-impl Bell {
+impl Wakeup {
     /// Make it on the runtime of the link's task.
     pub(super) fn new() -> io::Result<Self> {
-        let counter = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Receiver::from_owned_fd_unchecked(counter).map(Self)
+        let counter = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+        Receiver::from_owned_fd_unchecked(counter.into()).map(Self)
     }
 
-    pub(super) fn ring(&self) {
-        _ = rustix::io::write(&self.0, &1_u64.to_ne_bytes());
+    pub(super) fn wake(&self) {
+        _ = nix::unistd::write(&self.0, &1_u64.to_ne_bytes());
     }
 
     /// Cancel safe.
-    pub(super) async fn rung(&self) {
+    pub(super) async fn woken(&self) {
         while self.0.readable().await.is_ok() && self.0.try_read(&mut [0; 8]).is_err() {}
     }
 }
 
-impl Ticket {
+impl CallId {
     pub(super) fn to_bytes(self) -> [u8; 4] {
         self.0.to_ne_bytes()
     }
@@ -71,8 +71,8 @@ pub(super) struct DeviceWire<P: Protocol> {
     pub output: Output<P>,
     pub staged: Arc<Staged<P>>,
     /// It fills only while the link's task hangs, and the safety core then fails the stop by itself.
-    pub notices: SyncSender<Notice>,
-    pub bell: Arc<Bell>,
+    pub wire_events: SyncSender<WireEvent>,
+    pub wakeup: Arc<Wakeup>,
     pub last_stop: Option<Epoch>,
     /// Whether the port has taken a call since the last keepalive was due.
     pub has_taken_call: bool,
@@ -81,39 +81,39 @@ pub(super) struct DeviceWire<P: Protocol> {
 impl<P: Protocol> DeviceWire<P> {
     fn write(&mut self, message: &Outgoing<P>) -> io::Result<()> {
         let Output::Port(writer) = &mut self.output else { return Err(ErrorKind::Unsupported.into()) };
-        let party = message.party();
+        let source = message.source();
         // The notice goes first, since the reply can beat this thread's next instruction.
         writer.write(message, &mut |position| {
-            _ = self.notices.try_send(Notice::Sent { party, position, at: Instant::now() });
+            _ = self.wire_events.try_send(WireEvent::Sent { source, position, at: Instant::now() });
         })?;
-        self.has_taken_call = matches!(party, Party::Call(_));
+        self.has_taken_call = matches!(source, Source::Call(_));
         if writer.flush().is_err() {
-            _ = self.notices.try_send(Notice::Unfinished);
+            _ = self.wire_events.try_send(WireEvent::Unfinished);
         }
         Ok(())
     }
 
-    fn write_call(&mut self, ticket: Ticket, grant: Option<Grant>) -> io::Result<()> {
+    fn write_call(&mut self, call_id: CallId, grant: Option<Grant>) -> io::Result<()> {
         let request =
-            self.staged.lock().iter().find(|(staged, _)| *staged == ticket).map(|(_, it)| Arc::clone(it));
+            self.staged.lock().iter().find(|(staged, _)| *staged == call_id).map(|(_, it)| Arc::clone(it));
         // It was checked against a connection that has been lost since.
-        self.write(&Outgoing::Call(ticket, request.ok_or(ErrorKind::ConnectionReset)?, grant))
+        self.write(&Outgoing::Call(call_id, request.ok_or(ErrorKind::ConnectionReset)?, grant))
     }
 }
 
 impl<P: Protocol> Wire for DeviceWire<P> {
     fn command(&mut self, bytes: &[u8], grant: Grant) -> io::Result<()> {
-        match (&mut self.output, Ticket::from_bytes(bytes)) {
+        match (&mut self.output, CallId::from_bytes(bytes)) {
             (Output::Mailbox(mailbox), _) => mailbox.command(bytes, grant),
-            (_, Some(ticket)) => self.write_call(ticket, Some(grant)).inspect(|()| self.bell.ring()),
+            (_, Some(call_id)) => self.write_call(call_id, Some(grant)).inspect(|()| self.wakeup.wake()),
             (_, None) => Err(ErrorKind::InvalidInput.into()),
         }
     }
 
     fn query(&mut self, bytes: &[u8]) -> io::Result<()> {
-        match (&mut self.output, Ticket::from_bytes(bytes)) {
+        match (&mut self.output, CallId::from_bytes(bytes)) {
             (Output::Port(writer), None) => writer.flush(),
-            (_, ticket) => self.write_call(ticket.ok_or(ErrorKind::InvalidInput)?, None),
+            (_, call_id) => self.write_call(call_id.ok_or(ErrorKind::InvalidInput)?, None),
         }
     }
 
@@ -124,14 +124,14 @@ impl<P: Protocol> Wire for DeviceWire<P> {
         self.write(&Outgoing::Stop(epoch))?;
         // The task hears of a first stop when it reads the answer, and until then leaves the processor to the port.
         if self.last_stop.replace(epoch) == Some(epoch) {
-            self.bell.ring();
+            self.wakeup.wake();
         }
         Ok(())
     }
 
     fn stop_overdue(&mut self, epoch: Epoch) {
-        _ = self.notices.try_send(Notice::StopOverdue { epoch, at: Instant::now() });
-        self.bell.ring();
+        _ = self.wire_events.try_send(WireEvent::StopOverdue { epoch, at: Instant::now() });
+        self.wakeup.wake();
     }
 
     fn renew(&mut self, grant: Grant) {
@@ -139,8 +139,8 @@ impl<P: Protocol> Wire for DeviceWire<P> {
             return mailbox.renew(grant);
         }
         if self.write(&Outgoing::Keepalive(grant)).is_err() && !std::mem::take(&mut self.has_taken_call) {
-            _ = self.notices.try_send(Notice::KeepaliveStuck(Instant::now()));
+            _ = self.wire_events.try_send(WireEvent::KeepaliveStuck(Instant::now()));
         }
-        self.bell.ring();
+        self.wakeup.wake();
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Number, Value, json};
 use skillrt_contracts::connector::{Args, ConnectorError, ToolSpec};
 
-use crate::entry::config::{self, Mistake, Pattern};
+use crate::entry::config::{self, KeyError, Pattern};
 
 /// The runtime takes these from a call, so a tool would never see them.
 const RUNTIME_ARGS: [&str; 4] = ["timeout", "until", "every", "approved"];
@@ -39,14 +39,14 @@ pub(crate) struct ArgSchemas(pub IndexMap<String, Schema>);
 
 impl ArgSchemas {
     /// Refuses schemas that contradict themselves. Paths start at `args`.
-    pub(crate) fn check(&self) -> Result<(), Mistake> {
+    pub(crate) fn check(&self) -> Result<(), KeyError> {
         self.0.iter().try_for_each(|(name, schema)| {
             let checked = if RUNTIME_ARGS.contains(&name.as_str()) {
-                Err(Mistake::at("", "the runtime takes this argument for itself; choose another name"))
+                Err(KeyError::new(&[], "the runtime takes this argument for itself", "choose another name"))
             } else {
                 schema.check()
             };
-            checked.map_err(|mistake| mistake.within(name).within("args"))
+            checked.map_err(|error| error.within(name).within("args"))
         })
     }
 
@@ -70,15 +70,17 @@ impl ArgSchemas {
     }
 
     /// Returns the values of some of the arguments with their declared types. Paths start at the argument.
-    pub(crate) fn accept_some(&self, given: &Args) -> Result<Args, Mistake> {
+    pub(crate) fn accept_some(&self, given: &Args) -> Result<Args, KeyError> {
         let accept = |(name, value): (&String, &Value)| {
             let schema = self
                 .0
                 .get(name)
-                .ok_or_else(|| Mistake::at(name, "the tool has no such argument; remove it"))?;
+                .ok_or_else(|| KeyError::new(&[name], "the tool has no such argument", "remove it"))?;
             Ok((
                 name.clone(),
-                schema.accept(value).map_err(|cause| Mistake::at(name, format!("the value {cause}")))?,
+                schema
+                    .accept(value)
+                    .map_err(|cause| KeyError::without_cure(&[name], format!("the value {cause}")))?,
             ))
         };
         given.iter().map(accept).collect()
@@ -134,7 +136,7 @@ pub(crate) struct Schema {
 }
 
 impl Schema {
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), KeyError> {
         let (low, high) = (self.minimum.or(self.exclusive_minimum), self.maximum.or(self.exclusive_maximum));
         let limits_text = self.min_length.or(self.max_length).is_some() || self.pattern.is_some();
         let limits_list = self.min_items.or(self.max_items).is_some() || self.items.is_some();
@@ -143,20 +145,22 @@ impl Schema {
             || (limits_text && self.kind != Kind::String)
             || (limits_list && self.kind != Kind::Array)
         {
-            return Err(Mistake::at(
-                "type",
-                "a limit here does not apply to this type; change one of the two",
+            return Err(KeyError::new(
+                &["type"],
+                "a limit here does not apply to this type",
+                "change one of the two",
             ));
         }
         if low.zip(high).is_some_and(|(low, high)| low > high) {
-            return Err(Mistake::at("minimum", "the minimum is above the maximum; swap them"));
+            return Err(KeyError::new(&["minimum"], "the minimum is above the maximum", "swap them"));
         }
         if let Some(items) = &self.items {
-            items.check().map_err(|mistake| mistake.within("items"))?;
+            items.check().map_err(|error| error.within("items"))?;
         }
         let choices = self.choices.iter().flatten().map(|choice| ("enum", choice));
         for (key, value) in choices.chain(self.default.iter().map(|default| ("default", default))) {
-            self.accept(value).map_err(|cause| Mistake::at(key, format!("the value {cause}")))?;
+            self.accept(value)
+                .map_err(|cause| KeyError::without_cure(&[key], format!("the value {cause}")))?;
         }
         Ok(())
     }

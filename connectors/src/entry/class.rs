@@ -12,7 +12,7 @@ use skillrt_safety::{Actuator, Safety};
 use tokio::runtime::Handle;
 
 use crate::device::link::Link;
-use crate::entry::config::{self, Mistake};
+use crate::entry::config::{self, KeyError};
 use crate::entry::motion::{CrashStop, Motion};
 
 /// Every class that connectors.json can name.
@@ -40,7 +40,7 @@ pub(crate) struct Class {
     pub is_device: bool,
     /// The default of `stopBudgetMs`.
     pub stop_budget: Duration,
-    pub read: fn(Value) -> Result<Box<dyn Config>, Mistake>,
+    pub read: fn(Value) -> Result<Box<dyn Config>, KeyError>,
 }
 
 impl Class {
@@ -60,10 +60,10 @@ impl Class {
     }
 }
 
-/// A class's `config`, less the shared keys. Paths in a [`Mistake`] start inside `config`.
+/// A class's `config`, less the shared keys. Paths in a [`KeyError`] start inside `config`.
 pub(crate) trait Config: Send + Sync + 'static {
     /// The tools, or `None` where only the far end knows them.
-    fn tools(&self) -> Option<Vec<Tool>>;
+    fn tools(&self) -> Option<Vec<ToolInfo>>;
 
     /// Where only the far end knows the tools, those on which the entry itself puts limits.
     fn limited_tools(&self) -> Vec<ToolSpec> {
@@ -76,19 +76,19 @@ pub(crate) trait Config: Send + Sync + 'static {
     }
 
     /// How the device is stopped, or `None` if the entry has no stop.
-    fn stop(&self) -> Option<Stop>;
+    fn stop(&self) -> Option<StopSpec>;
 
     /// Checks what serde cannot. `motion` is present for an actuator. This does no I/O.
-    fn check(&self, _motion: Option<&Motion>) -> Result<(), Mistake> {
+    fn check(&self, _motion: Option<&Motion>) -> Result<(), KeyError> {
         Ok(())
     }
 
     /// Makes the connector. This may read local files, but leaves the far end to a task on `links`.
-    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, Mistake>;
+    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, KeyError>;
 }
 
 /// What is known of one tool.
-pub(crate) struct Tool {
+pub(crate) struct ToolInfo {
     pub spec: ToolSpec,
     /// See [`Entry::result_fields`](crate::Entry::result_fields).
     pub fields: Option<Vec<String>>,
@@ -96,14 +96,14 @@ pub(crate) struct Tool {
     pub is_pushed: bool,
 }
 
-impl From<ToolSpec> for Tool {
+impl From<ToolSpec> for ToolInfo {
     fn from(spec: ToolSpec) -> Self {
         Self { spec, fields: None, is_pushed: false }
     }
 }
 
 /// The parts of a [`Motion`] that a class decides.
-pub(crate) struct Stop {
+pub(crate) struct StopSpec {
     pub confirms: bool,
     pub keepalive: Option<Duration>,
     pub crash_stop: CrashStop,

@@ -1,74 +1,52 @@
 //! Reads an entry's `config`, with errors that name the key and the cure.
 
-use std::fmt::Display;
 use std::ops::Deref;
 use std::time::Duration;
 
 use regex_lite::Regex;
-use serde::de::{DeserializeOwned, Error as _};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
+use serde_path_to_error::Segment;
 
+pub(crate) use super::error::KeyError;
+use super::error::{Json, bad_value};
 use super::motion;
 
-/// Something wrong in an entry.
-#[derive(Debug)]
-pub(crate) struct Mistake {
-    /// The dotted path of the key, below the value that was being read. Empty for that value itself.
-    pub path: String,
-    /// The cause, then the cure.
-    pub message: String,
-    /// Whether the key is unknown, so that it may be a misspelt safety setting.
-    pub unknown_key: bool,
-}
-
-impl Mistake {
-    pub(crate) fn at(path: impl Into<String>, message: impl Display) -> Self {
-        Self { path: path.into(), message: message.to_string(), unknown_key: false }
-    }
-
-    /// The same mistake, as seen from the object that holds `parent`.
-    pub(crate) fn within(mut self, parent: &str) -> Self {
-        self.path = if self.path.is_empty() { parent.to_owned() } else { format!("{parent}.{}", self.path) };
-        self
-    }
-}
-
 /// Deserializes `value`. Give `T` and its parts `deny_unknown_fields`.
-pub(crate) fn read<T: DeserializeOwned>(value: Value) -> Result<T, Mistake> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        let path = error.path().to_string();
-        explain(if path == "." { "" } else { &path }, &error.inner().to_string())
+pub(crate) fn read<T: DeserializeOwned>(value: Value) -> Result<T, KeyError> {
+    serde_path_to_error::deserialize(Json(value)).map_err(|error| {
+        let mut path = Vec::<String>::new();
+        for segment in error.path() {
+            match (segment, path.last_mut()) {
+                (Segment::Seq { .. }, Some(list)) => list.push_str(&segment.to_string()),
+                _ => path.push(segment.to_string()),
+            }
+        }
+        let error = error.into_inner();
+        let cure = if error.is_unknown_key { cure_for_shared_key(&path) } else { None };
+        KeyError { path, cure: cure.or(error.cure), ..error }
     })
+}
+
+/// The cure for an unknown key that is misplaced, or is a misspelling of one that all classes share.
+fn cure_for_shared_key(path: &[String]) -> Option<String> {
+    match path {
+        [.., key] if key == "allowed_tools" => Some("it belongs beside `class`".to_owned()),
+        [key] if motion::KEYS.contains(&key.as_str()) => {
+            Some("it belongs directly inside `config`".to_owned())
+        }
+        [key] => nearest(key, motion::KEYS).map(|meant| format!("did you mean `{meant}`?")),
+        _ => None,
+    }
 }
 
 /// Deserializes a `config` that is no part of an entry, and so still has its comments. `null` is an empty one.
 #[cfg(feature = "web")]
-pub(crate) fn read_object<T: DeserializeOwned>(config: &Value) -> Result<T, Mistake> {
+pub(crate) fn read_object<T: DeserializeOwned>(config: &Value) -> Result<T, KeyError> {
     let mut object: Map<_, _> = read::<Option<_>>(config.clone())?.unwrap_or_default();
     strip_comments(&mut object);
     read(Value::Object(object))
-}
-
-/// Adds the cure to one of serde's messages, which quote names between backticks.
-fn explain(path: &str, message: &str) -> Mistake {
-    let names: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
-    match names.split_first() {
-        Some((key, known)) if message.starts_with("unknown field") => {
-            let shared = if path == *key { &motion::KEYS[..] } else { &[] };
-            let cure = match nearest(key, known.iter().chain(shared).copied()) {
-                Some(meant) if meant == *key => "it belongs directly inside `config`".to_owned(),
-                Some(meant) => format!("did you mean `{meant}`?"),
-                None if *key == "allowed_tools" => "it belongs beside `class`".to_owned(),
-                None => format!("remove it, or use one of {}", quoted(known.iter().copied())),
-            };
-            Mistake { unknown_key: true, ..Mistake::at(path, format!("unknown key; {cure}")) }
-        }
-        Some((key, _)) if message.starts_with("missing field") => {
-            Mistake::at(path, format!("`{key}` is missing; add it"))
-        }
-        _ => Mistake::at(path, message),
-    }
 }
 
 /// The candidate of which `word` is most likely a misspelling.
@@ -107,27 +85,28 @@ impl<'de, const LEAST: u64> Deserialize<'de> for Millis<LEAST> {
         let value = Value::deserialize(deserializer)?;
         let millis = value.as_u64().filter(|millis| (LEAST..=DAY).contains(millis));
         millis.map(|millis| Self(Duration::from_millis(millis))).ok_or_else(|| {
-            D::Error::custom(format!(
-                "{value} is not a time; write a whole number of milliseconds from {LEAST} to {DAY}, without quotes"
-            ))
+            let cure = format!("write a whole number of milliseconds from {LEAST} to {DAY}, without quotes");
+            bad_value(&format!("{value} is not a time"), &cure)
         })
     }
 }
 
 /// A regular expression, compiled when the entry is read.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Debug)]
 pub(crate) struct Pattern(Regex);
 
-impl TryFrom<String> for Pattern {
-    type Error = String;
-
-    fn try_from(source: String) -> Result<Self, String> {
-        Regex::new(&source).map(Self).map_err(|error| {
-            format!(
-                "{source:?} is not a regular expression ({error}); write \\\\ before a literal ( [ + * or ?"
-            )
+impl Pattern {
+    pub(crate) fn new<E: serde::de::Error>(source: &str) -> Result<Self, E> {
+        Regex::new(source).map(Self).map_err(|error| {
+            let cause = format!("{source:?} is not a regular expression ({error})");
+            bad_value(&cause, r"write \\ before a literal ( [ + * or ?")
         })
+    }
+}
+
+impl<'de> Deserialize<'de> for Pattern {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::new(&String::deserialize(deserializer)?)
     }
 }
 

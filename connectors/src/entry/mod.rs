@@ -3,6 +3,7 @@
 pub(crate) mod args;
 pub(crate) mod class;
 pub(crate) mod config;
+pub(crate) mod error;
 pub(crate) mod motion;
 mod profile;
 pub(crate) mod template;
@@ -17,7 +18,7 @@ use skillrt_contracts::connector::{Connector, ToolSpec};
 use skillrt_safety::{Actuator, ActuatorSpec, StopRules};
 
 use self::class::{CLASSES, Class, Config, Context, Setup, class_names};
-use self::config::Mistake;
+use self::config::KeyError;
 use self::motion::{Motion, SharedKeys};
 use crate::device::link::Link;
 
@@ -68,11 +69,10 @@ struct Fields {
 impl Entry {
     /// Checks the entry called `name`, in which `${VAR}` has already been expanded. This does no I/O.
     pub fn parse(name: &str, entry: &Value) -> Result<Self, EntryError> {
-        Self::read(name, entry).map_err(|mistake| {
-            let fatal = has_misspelt_motion_key(&mistake)
-                || Self::may_be_actuator(entry)
-                || has_misspelt_class(entry);
-            EntryError::new(name, mistake, fatal)
+        Self::read(name, entry).map_err(|error| {
+            let fatal =
+                has_misspelt_motion_key(&error) || Self::may_be_actuator(entry) || has_misspelt_class(entry);
+            EntryError::new(&[name], error, fatal)
         })
     }
 
@@ -89,11 +89,12 @@ impl Entry {
             || names_motion(&entry["config"])
     }
 
-    fn read(name: &str, entry: &Value) -> Result<Self, Mistake> {
+    fn read(name: &str, entry: &Value) -> Result<Self, KeyError> {
         let Value::Object(mut entry) = entry.clone() else {
-            return Err(Mistake::at(
-                "",
-                "an entry is an object; write { \"class\": ..., \"config\": { ... } }",
+            return Err(KeyError::new(
+                &[],
+                "an entry is an object",
+                "write { \"class\": ..., \"config\": { ... } }",
             ));
         };
         profile::apply(&mut entry)?;
@@ -101,9 +102,8 @@ impl Entry {
         let fields: Fields = config::read(Value::Object(entry))?;
         let class = find_class(&fields.class)?;
         let mut keys = fields.config.unwrap_or_default();
-        let shared = SharedKeys::take(&mut keys).map_err(|mistake| mistake.within("config"))?;
-        let (config, motion) =
-            read_config(class, &shared, keys).map_err(|mistake| mistake.within("config"))?;
+        let shared = SharedKeys::take(&mut keys).map_err(|error| error.within("config"))?;
+        let (config, motion) = read_config(class, &shared, keys).map_err(|error| error.within("config"))?;
         let max_blind = shared.max_blind();
         Ok(Self {
             name: name.to_owned(),
@@ -193,8 +193,9 @@ impl Entry {
                 confirms: motion.confirms,
             })
         });
-        let actuator =
-            actuator.transpose().map_err(|full| EntryError::new(&self.name, Mistake::at("", full), true))?;
+        let actuator = actuator
+            .transpose()
+            .map_err(|full| EntryError::new(&[&self.name], KeyError::without_cure(&[], full), true))?;
         if let Some((actuator, motion)) = actuator.as_ref().zip(motion) {
             actuator.set_stop_rules(StopRules {
                 idle: motion.idle,
@@ -213,15 +214,15 @@ impl Entry {
         };
         match self.config.start(setup) {
             Ok(connector) => Ok(Started { connector, actuator, link }),
-            Err(mistake) => Err(EntryError::new(&self.name, mistake.within("config"), actuator.is_some())),
+            Err(error) => Err(EntryError::new(&[&self.name], error.within("config"), actuator.is_some())),
         }
     }
 }
 
 impl EntryError {
-    pub(crate) fn new(entry: &str, mistake: Mistake, fatal: bool) -> Self {
-        let Mistake { path, message, .. } = mistake.within(entry);
-        Self { path, message, fatal }
+    pub(crate) fn new(entry: &[&str], error: KeyError, fatal: bool) -> Self {
+        let error = entry.iter().rev().fold(error, |error, key| error.within(key));
+        Self { path: error.path.join("."), message: error.to_string(), fatal }
     }
 }
 
@@ -229,26 +230,27 @@ fn read_config(
     class: &Class,
     shared: &SharedKeys,
     keys: Map<String, Value>,
-) -> Result<(Box<dyn Config>, Option<Motion>), Mistake> {
+) -> Result<(Box<dyn Config>, Option<Motion>), KeyError> {
     let config = (class.read)(Value::Object(keys))?;
     let motion = shared.resolve(class, config.as_ref())?;
     if motion.is_some() && config.tools().iter().flatten().any(|tool| tool.spec.name == "stop") {
-        return Err(Mistake::at(
-            "tools.stop",
-            "every actuator's `stop` sends `onAbort`; rename or remove this tool",
+        return Err(KeyError::new(
+            &["tools", "stop"],
+            "every actuator's `stop` sends `onAbort`",
+            "rename or remove this tool",
         ));
     }
     config.check(motion.as_ref())?;
     Ok((config, motion))
 }
 
-fn find_class(name: &str) -> Result<&'static Class, Mistake> {
+fn find_class(name: &str) -> Result<&'static Class, KeyError> {
     CLASSES.iter().find(|class| class.name == name).ok_or_else(|| {
         let cure = match meant_class(name) {
             Some(meant) => format!("did you mean `{meant}`?"),
             None => format!("this build has {}", config::quoted(class_names())),
         };
-        Mistake::at("class", format!("unknown class {name:?}; {cure}"))
+        KeyError::new(&["class"], format!("unknown class {name:?}"), cure)
     })
 }
 
@@ -258,9 +260,9 @@ fn meant_class(name: &str) -> Option<&'static str> {
 }
 
 /// Any other unknown key only costs a service its entry, as it would in the reference.
-fn has_misspelt_motion_key(mistake: &Mistake) -> bool {
-    let key = mistake.path.rsplit('.').next().unwrap_or_default();
-    mistake.unknown_key
+fn has_misspelt_motion_key(error: &KeyError) -> bool {
+    let key = error.path.last().map_or("", String::as_str);
+    error.is_unknown_key
         && config::nearest(key, motion::KEYS.into_iter().chain(["onAbort", "keepalive"])).is_some()
 }
 

@@ -9,7 +9,7 @@ use skillrt_contracts::connector::MAX_BLIND;
 use skillrt_safety::IdleStop;
 
 use crate::entry::class::{Class, Config};
-use crate::entry::config::{self, Millis, Mistake};
+use crate::entry::config::{self, KeyError, Millis};
 
 /// The keys of `config` that are read here, and that a class therefore never sees.
 pub(crate) const KEYS: [&str; 5] =
@@ -95,10 +95,10 @@ struct SharedStopKeys {
 
 impl SharedKeys {
     /// Moves the shared keys out of `config`.
-    pub(crate) fn take(config: &mut Map<String, Value>) -> Result<Self, Mistake> {
+    pub(crate) fn take(config: &mut Map<String, Value>) -> Result<Self, KeyError> {
         let mut shared: Map<_, _> = KEYS.iter().filter_map(|key| config.shift_remove_entry(*key)).collect();
         if let Some((key, _)) = shared.iter().find(|(_, value)| value.is_null()) {
-            return Err(Mistake::at(key, "null is not a setting; give a value, or remove the key"));
+            return Err(KeyError::new(&[key], "null is not a setting", "give a value, or remove the key"));
         }
         let mut stop = config.get_mut("onAbort").and_then(Value::as_object_mut);
         let stop = ["idle", "repeatMs"].iter().filter_map(|key| stop.as_mut()?.shift_remove_entry(*key));
@@ -111,21 +111,22 @@ impl SharedKeys {
     }
 
     /// Decides whether the entry is an actuator, and refuses one that could not be stopped.
-    pub(crate) fn resolve(&self, class: &Class, config: &dyn Config) -> Result<Option<Motion>, Mistake> {
+    pub(crate) fn resolve(&self, class: &Class, config: &dyn Config) -> Result<Option<Motion>, KeyError> {
         if !self.is_actuator(class, config)? {
             return Ok(None);
         }
         let Some(stop) = config.stop() else {
-            return Err(Mistake::at(
-                "onAbort",
-                "an actuator needs a stop; add `onAbort`, or mark every tool `readOnly` if nothing here moves",
+            return Err(KeyError::new(
+                &["onAbort"],
+                "an actuator needs a stop",
+                "add `onAbort`, or mark every tool `readOnly` if nothing here moves",
             ));
         };
         if stop.crash_stop == CrashStop::Nothing && !self.accept_no_crash_stop {
-            return Err(Mistake::at(
-                "keepalive",
-                "nothing would stop this device if the runtime died; add a `keepalive` that feeds its watchdog, \
-                 or set \"acceptNoCrashStop\": true",
+            return Err(KeyError::new(
+                &["keepalive"],
+                "nothing would stop this device if the runtime died",
+                "add a `keepalive` that feeds its watchdog, or set \"acceptNoCrashStop\": true",
             ));
         }
         Ok(Some(Motion {
@@ -139,16 +140,17 @@ impl SharedKeys {
         }))
     }
 
-    fn is_actuator(&self, class: &Class, config: &dyn Config) -> Result<bool, Mistake> {
+    fn is_actuator(&self, class: &Class, config: &dyn Config) -> Result<bool, KeyError> {
         match self.effect_boundary {
             Some(boundary) => Ok(boundary == EffectBoundary::OutlivesCall),
             None if class.is_device => {
                 let tools = config.tools().unwrap_or_default();
                 Ok(tools.is_empty() || tools.iter().any(|tool| !tool.spec.read_only))
             }
-            None if config.stop().is_some() => Err(Mistake::at(
-                "effectBoundary",
-                "this entry has a stop that would never be sent; add \"effectBoundary\": \"outlives-call\"",
+            None if config.stop().is_some() => Err(KeyError::new(
+                &["effectBoundary"],
+                "this entry has a stop that would never be sent",
+                "add \"effectBoundary\": \"outlives-call\"",
             )),
             None => Ok(false),
         }

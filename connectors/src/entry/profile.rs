@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::entry::config::{self, Mistake};
+use crate::entry::config::{self, KeyError};
 
 const PROFILES: [(&str, &str); 3] = [
     ("grbl", include_str!("../../../config/profiles/grbl.json")),
@@ -11,14 +11,16 @@ const PROFILES: [(&str, &str); 3] = [
 ];
 
 /// Lays `entry` over the profile that it names, if it names one, beside `class` or inside `config`.
-pub(crate) fn apply(entry: &mut Map<String, Value>) -> Result<(), Mistake> {
+pub(crate) fn apply(entry: &mut Map<String, Value>) -> Result<(), KeyError> {
     let inner =
         entry.get_mut("config").and_then(Value::as_object_mut).and_then(|it| it.shift_remove("profile"));
     let mut profile = match (entry.shift_remove("profile"), inner) {
         (None, None) => return Ok(()),
         (Some(name), None) => find(&name)?,
-        (None, Some(name)) => find(&name).map_err(|mistake| mistake.within("config"))?,
-        (Some(_), Some(_)) => return Err(Mistake::at("profile", "`config` names a profile too; keep one")),
+        (None, Some(name)) => find(&name).map_err(|error| error.within("config"))?,
+        (Some(_), Some(_)) => {
+            return Err(KeyError::new(&["profile"], "`config` names a profile too", "keep one"));
+        }
     };
     // The short form has the port beside the profile's name.
     let port = ["path", "baud"].iter().filter_map(|key| entry.shift_remove_entry(*key)).collect();
@@ -28,10 +30,14 @@ pub(crate) fn apply(entry: &mut Map<String, Value>) -> Result<(), Mistake> {
     Ok(())
 }
 
-fn find(name: &Value) -> Result<Map<String, Value>, Mistake> {
+fn find(name: &Value) -> Result<Map<String, Value>, KeyError> {
     let Some((_, json)) = PROFILES.iter().find(|(known, _)| name == known) else {
         let known = config::quoted(PROFILES.iter().map(|(known, _)| *known));
-        return Err(Mistake::at("profile", format!("unknown profile {name}; use one of {known}")));
+        return Err(KeyError::new(
+            &["profile"],
+            format!("unknown profile {name}"),
+            format!("use one of {known}"),
+        ));
     };
     Ok(serde_json::from_str(json).expect("the embedded profiles are JSON objects"))
 }

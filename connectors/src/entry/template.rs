@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use skillrt_contracts::connector::{Args, ConnectorError};
 
-use crate::entry::config::Mistake;
+use crate::entry::config::KeyError;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "String")]
@@ -54,13 +54,12 @@ impl Template {
     }
 
     /// Refuses a slot that no argument would fill.
-    pub(crate) fn check(&self, is_declared: impl Fn(&str) -> bool) -> Result<(), Mistake> {
+    pub(crate) fn check(&self, is_declared: impl Fn(&str) -> bool) -> Result<(), KeyError> {
         match self.slots().find(|name| !is_declared(name)) {
-            Some(name) => Err(Mistake::at(
-                "",
-                format!(
-                    "nothing fills {{{name}}}; only a tool takes arguments, and it declares them in `args`"
-                ),
+            Some(name) => Err(KeyError::new(
+                &[],
+                format!("nothing fills {{{name}}}"),
+                "only a tool takes arguments, and it declares them in `args`",
             )),
             None => Ok(()),
         }

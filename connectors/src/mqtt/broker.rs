@@ -234,7 +234,7 @@ impl Broker {
         // A stop that follows a move must not wait for the move's acknowledgement (S4).
         stream.set_nodelay(true)?;
         // Closing, even by dying, discards what is unsent, so that no command is delivered afterwards (S3).
-        rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO))?;
+        stream.set_zero_linger()?;
         let socket = std::os::fd::AsFd::as_fd(&stream).try_clone_to_owned()?;
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {

@@ -11,14 +11,14 @@ use skillrt_contracts::connector::{Args, Connector};
 
 use super::broker::{BrokerSettings, BrokerUrl, Protocol};
 use super::epochs::Epochs;
-use super::message::{EPOCH, Expect, Fault, Form};
+use super::message::{EPOCH, Expect, Fault, MessageTemplate};
 use super::session::{Message, Qos};
 use super::topic::{check_filter, topic_matches};
 use super::transport::Mqtt;
 use crate::device::Device;
 use crate::entry::args::ArgSchemas;
-use crate::entry::class::{self, Config, Setup, Stop};
-use crate::entry::config::{Millis, Mistake};
+use crate::entry::class::{self, Config, Setup, StopSpec};
+use crate::entry::config::{KeyError, Millis};
 use crate::entry::motion::{CrashStop, Motion};
 use crate::entry::template::Template;
 
@@ -41,7 +41,7 @@ pub(crate) struct MqttConfig {
     pub(super) fault: Option<Fault>,
     pub(super) on_abort: Option<OnAbort>,
     pub(super) keepalive: Option<Keepalive>,
-    pub(super) tools: IndexMap<String, Tool>,
+    pub(super) tools: IndexMap<String, ToolConfig>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -64,7 +64,7 @@ pub(super) struct Keepalive {
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct Tool {
+pub(super) struct ToolConfig {
     description: Option<String>,
     topic: Option<Template>,
     payload: Option<Value>,
@@ -79,15 +79,16 @@ pub(super) struct Tool {
 }
 
 impl OnAbort {
-    pub(super) fn form(&self) -> Form<'_> {
-        Form { topic: &self.topic, payload: self.payload.as_ref() }
+    pub(super) fn template(&self) -> MessageTemplate<'_> {
+        MessageTemplate { topic: &self.topic, payload: self.payload.as_ref() }
     }
 
-    fn check(&self) -> Result<(), Mistake> {
-        if check_fixed(self.form(), self.expect.as_ref())?.payload.len() > usize::from(u16::MAX) - 256 {
-            return Err(Mistake::at(
-                "payload",
-                "the stop is too long for a last will; keep it under 65000 bytes",
+    fn check(&self) -> Result<(), KeyError> {
+        if check_fixed(self.template(), self.expect.as_ref())?.payload.len() > usize::from(u16::MAX) - 256 {
+            return Err(KeyError::new(
+                &["payload"],
+                "the stop is too long for a last will",
+                "keep it under 65000 bytes",
             ));
         }
         Ok(())
@@ -95,29 +96,31 @@ impl OnAbort {
 }
 
 /// Checks a message that takes no arguments, and returns it.
-fn check_fixed(form: Form<'_>, expect: Option<&Expect>) -> Result<Message, Mistake> {
-    form.check(|_| false)?;
+fn check_fixed(template: MessageTemplate<'_>, expect: Option<&Expect>) -> Result<Message, KeyError> {
+    template.check(|_| false)?;
     expect.iter().try_for_each(|expect| expect.check(|_| false))?;
-    let message = form.fill(&Args::new(), 0).map_err(|error| Mistake::at("", error))?;
+    let message = template.fill(&Args::new(), 0).map_err(|error| KeyError::without_cure(&[], error))?;
     let reply = expect.and_then(|expect| expect.reply(&Args::new()).ok());
     match reply.and_then(|reply| reply.judge(&message.topic, &message.payload)) {
-        Some(Ok(())) => {
-            Err(Mistake::at("expect", "the message would confirm itself; match only the device's answer"))
-        }
+        Some(Ok(())) => Err(KeyError::new(
+            &["expect"],
+            "the message would confirm itself",
+            "match only the device's answer",
+        )),
         _ => Ok(message),
     }
 }
 
 impl Keepalive {
-    pub(super) fn form(&self) -> Form<'_> {
-        Form { topic: &self.topic, payload: self.payload.as_ref() }
+    pub(super) fn template(&self) -> MessageTemplate<'_> {
+        MessageTemplate { topic: &self.topic, payload: self.payload.as_ref() }
     }
 }
 
-impl Tool {
+impl ToolConfig {
     /// What the tool publishes, unless it is a sensor.
-    pub(super) fn form(&self) -> Option<Form<'_>> {
-        Some(Form { topic: self.topic.as_ref()?, payload: self.payload.as_ref() })
+    pub(super) fn template(&self) -> Option<MessageTemplate<'_>> {
+        Some(MessageTemplate { topic: self.topic.as_ref()?, payload: self.payload.as_ref() })
     }
 
     /// A sensor publishes nothing, whatever it is marked.
@@ -125,30 +128,35 @@ impl Tool {
         self.read_only || self.subscribe.is_some()
     }
 
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), KeyError> {
         let is_argument = |name: &str| self.args.0.contains_key(name);
-        match (self.form(), &self.subscribe) {
+        match (self.template(), &self.subscribe) {
             (Some(_), None) if self.max_age_ms.is_some() => {
-                Err(Mistake::at("maxAgeMs", "only a tool with `subscribe` has an age; remove it"))
+                Err(KeyError::new(&["maxAgeMs"], "only a tool with `subscribe` has an age", "remove it"))
             }
             (Some(_), None) if is_argument(EPOCH) => {
-                Err(Mistake::at("args.epoch", "the runtime fills {epoch}; choose another name"))
+                Err(KeyError::new(&["args", "epoch"], "the runtime fills {epoch}", "choose another name"))
             }
-            (Some(form), None) => {
+            (Some(template), None) => {
                 self.args.check()?;
-                form.check(is_argument)?;
+                template.check(is_argument)?;
                 self.expect.iter().try_for_each(|expect| expect.check(is_argument))
             }
             (None, Some(_)) if self.payload.is_some() || self.expect.is_some() || !self.args.0.is_empty() => {
-                Err(Mistake::at(
-                    "subscribe",
-                    "this tool publishes nothing; remove `payload`, `expect` and `args`",
+                Err(KeyError::new(
+                    &["subscribe"],
+                    "this tool publishes nothing",
+                    "remove `payload`, `expect` and `args`",
                 ))
             }
-            (None, Some(filter)) => check_filter(filter).map_err(|cause| Mistake::at("subscribe", cause)),
-            _ => {
-                Err(Mistake::at("", "a tool either publishes or reads; give one of `topic` and `subscribe`"))
+            (None, Some(filter)) => {
+                check_filter(filter).map_err(|cause| KeyError::without_cure(&["subscribe"], cause))
             }
+            _ => Err(KeyError::new(
+                &[],
+                "a tool either publishes or reads",
+                "give one of `topic` and `subscribe`",
+            )),
         }
     }
 }
@@ -160,14 +168,15 @@ impl MqttConfig {
     }
 
     /// A broker keeps order only within one QoS, and lets QoS 0 pass what waits at QoS 1 for a slow device (S3).
-    fn check_stop_keeps_its_place(&self) -> Result<(), Mistake> {
+    fn check_stop_keeps_its_place(&self) -> Result<(), KeyError> {
         let is_unacknowledged = |qos: Option<Qos>| qos.unwrap_or(self.qos) == Qos::AtMostOnce;
         let mut commands = self.tools.iter().filter(|(_, tool)| !tool.is_read_only());
         let passed = commands.find(|(_, tool)| !is_unacknowledged(tool.qos));
         match passed.filter(|_| self.on_abort.as_ref().is_some_and(|stop| is_unacknowledged(stop.qos))) {
-            Some((name, _)) => Err(Mistake::at(
-                "onAbort.qos",
-                format!("at QoS 0 the stop could overtake `{name}`, which has QoS 1; write 1"),
+            Some((name, _)) => Err(KeyError::new(
+                &["onAbort", "qos"],
+                format!("at QoS 0 the stop could overtake `{name}`, which has QoS 1"),
+                "write 1",
             )),
             None => Ok(()),
         }
@@ -176,13 +185,14 @@ impl MqttConfig {
     /// The stop of an entry that has one.
     pub(super) fn stop_message(&self, epoch: u64) -> Message {
         let stop = self.on_abort.as_ref().expect("an actuator has a stop");
-        let message = stop.form().fill(&Args::new(), epoch).expect("`check` has filled the stop");
+        let message = stop.template().fill(&Args::new(), epoch).expect("`check` has filled the stop");
         Message { qos: stop.qos.unwrap_or(self.qos), ..message }
     }
 
-    pub(super) fn forms(&self) -> impl Iterator<Item = Form<'_>> {
-        let fixed = self.on_abort.iter().map(OnAbort::form).chain(self.keepalive.iter().map(Keepalive::form));
-        fixed.chain(self.tools.values().filter_map(Tool::form))
+    pub(super) fn templates(&self) -> impl Iterator<Item = MessageTemplate<'_>> {
+        let fixed =
+            self.on_abort.iter().map(OnAbort::template).chain(self.keepalive.iter().map(Keepalive::template));
+        fixed.chain(self.tools.values().filter_map(ToolConfig::template))
     }
 
     /// The filters to subscribe to. None lies within another, since a broker may deliver a message once for each.
@@ -207,7 +217,7 @@ impl MqttConfig {
     /// An actuator keeps its id across restarts, so that connecting ends its last connection (S3). The id follows
     /// from its topics, so that two robots that give their arms the same name do not share one.
     pub(super) fn client_id(&self, name: &str, is_actuator: bool) -> String {
-        let topics = self.forms().map(|form| form.topic.filled_with("+"));
+        let topics = self.templates().map(|template| template.topic.filled_with("+"));
         let identity: String = topics.chain([name.to_owned()]).map(|part| part + "\0").collect();
         let digest = crc::Crc::<u64>::new(&crc::CRC_64_XZ).checksum(identity.as_bytes());
         // 23 letters and digits are what every broker must accept.
@@ -217,43 +227,48 @@ impl MqttConfig {
 }
 
 impl Config for MqttConfig {
-    fn tools(&self) -> Option<Vec<class::Tool>> {
-        let describe = |(name, tool): (&String, &Tool)| class::Tool {
+    fn tools(&self) -> Option<Vec<class::ToolInfo>> {
+        let describe = |(name, tool): (&String, &ToolConfig)| class::ToolInfo {
             is_pushed: tool.subscribe.is_some(),
             ..tool.args.describe(name, tool.description.as_deref(), tool.is_read_only()).into()
         };
         Some(self.tools.iter().map(describe).collect())
     }
 
-    fn stop(&self) -> Option<Stop> {
-        Some(Stop {
+    fn stop(&self) -> Option<StopSpec> {
+        Some(StopSpec {
             confirms: self.on_abort.as_ref()?.expect.is_some(),
             keepalive: self.keepalive.as_ref().map(|keepalive| keepalive.every_ms.0),
             crash_stop: CrashStop::Will,
         })
     }
 
-    fn check(&self, _motion: Option<&Motion>) -> Result<(), Mistake> {
-        self.broker().check().map_err(|cause| Mistake::at("", cause))?;
+    fn check(&self, _motion: Option<&Motion>) -> Result<(), KeyError> {
+        self.broker().check().map_err(|cause| KeyError::without_cure(&[], cause))?;
         if self.client_id.as_ref().is_some_and(|id| check_filter(id).is_err()) {
-            return Err(Mistake::at("clientId", "write letters and digits, or remove the key"));
+            return Err(KeyError::new(
+                &["clientId"],
+                "a broker would refuse this id",
+                "write letters and digits, or remove the key",
+            ));
         }
-        self.on_abort.iter().try_for_each(OnAbort::check).map_err(|mistake| mistake.within("onAbort"))?;
+        self.on_abort.iter().try_for_each(OnAbort::check).map_err(|error| error.within("onAbort"))?;
         self.check_stop_keeps_its_place()?;
         let check_keepalive =
-            |keepalive: &Keepalive| check_fixed(keepalive.form(), keepalive.expect.as_ref()).map(drop);
-        self.keepalive.iter().try_for_each(check_keepalive).map_err(|mistake| mistake.within("keepalive"))?;
+            |keepalive: &Keepalive| check_fixed(keepalive.template(), keepalive.expect.as_ref()).map(drop);
+        self.keepalive.iter().try_for_each(check_keepalive).map_err(|error| error.within("keepalive"))?;
         self.fault
             .iter()
             .try_for_each(|it| check_filter(&it.topic))
-            .map_err(|cause| Mistake::at("fault.topic", cause))?;
+            .map_err(|cause| KeyError::without_cure(&["fault", "topic"], cause))?;
         self.tools
             .iter()
             .try_for_each(|(name, tool)| tool.check().map_err(|it| it.within(name).within("tools")))
     }
 
-    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, Mistake> {
-        let broker = self.broker().load(&setup.context.home).map_err(|cause| Mistake::at("", cause))?;
+    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, KeyError> {
+        let broker =
+            self.broker().load(&setup.context.home).map_err(|cause| KeyError::without_cure(&[], cause))?;
         let epochs = setup.context.home.join("state/epochs").join(hex::encode(setup.name));
         let mqtt = Mqtt {
             config: Arc::new(self.clone()),

@@ -6,7 +6,7 @@ use skillrt_contracts::connector::{Args, ConnectorError};
 
 use super::session::{Message, Received};
 use super::topic::{check_filter, check_topic, topic_matches};
-use crate::entry::config::{Mistake, Pattern};
+use crate::entry::config::{KeyError, Pattern};
 use crate::entry::template::Template;
 
 /// The slot that the runtime fills.
@@ -14,17 +14,18 @@ pub(super) const EPOCH: &str = "epoch";
 
 /// What to publish: a `topic`, and a `payload` of text or JSON.
 #[derive(Clone, Copy)]
-pub(super) struct Form<'a> {
+pub(super) struct MessageTemplate<'a> {
     pub topic: &'a Template,
     pub payload: Option<&'a Value>,
 }
 
-impl Form<'_> {
-    pub(super) fn check(self, is_argument: impl Fn(&str) -> bool) -> Result<(), Mistake> {
-        self.topic.check(&is_argument).map_err(|mistake| mistake.within("topic"))?;
-        check_topic(&self.topic.filled_with("x")).map_err(|cause| Mistake::at("topic", cause))?;
+impl MessageTemplate<'_> {
+    pub(super) fn check(self, is_argument: impl Fn(&str) -> bool) -> Result<(), KeyError> {
+        self.topic.check(&is_argument).map_err(|error| error.within("topic"))?;
+        check_topic(&self.topic.filled_with("x"))
+            .map_err(|cause| KeyError::without_cure(&["topic"], cause))?;
         let check = |text: &Template| text.check(|name| name == EPOCH || is_argument(name));
-        self.texts().iter().try_for_each(check).map_err(|mistake| mistake.within("payload"))
+        self.texts().iter().try_for_each(check).map_err(|error| error.within("payload"))
     }
 
     pub(super) fn uses_epoch(self) -> bool {
@@ -45,7 +46,7 @@ impl Form<'_> {
         texts
     }
 
-    /// Fills the form with arguments that have been checked against their schemas.
+    /// Fills the template with arguments that have been checked against their schemas.
     pub(super) fn fill(self, args: &Args, epoch: u64) -> Result<Message, ConnectorError> {
         let topic = fill_topic(self.topic, args)?;
         check_topic(&topic).map_err(ConnectorError::Invalid)?;
@@ -100,12 +101,13 @@ pub(super) struct Expect {
 }
 
 impl Expect {
-    pub(super) fn check(&self, is_argument: impl Fn(&str) -> bool) -> Result<(), Mistake> {
-        let filter = || check_filter(&self.topic.filled_with("x")).map_err(|cause| Mistake::at("", cause));
+    pub(super) fn check(&self, is_argument: impl Fn(&str) -> bool) -> Result<(), KeyError> {
+        let filter =
+            || check_filter(&self.topic.filled_with("x")).map_err(|cause| KeyError::without_cure(&[], cause));
         self.topic
             .check(is_argument)
             .and_then(|()| filter())
-            .map_err(|mistake| mistake.within("expect.topic"))
+            .map_err(|error| error.within("topic").within("expect"))
     }
 
     /// The subscription that covers the topic for any arguments.
@@ -118,8 +120,8 @@ impl Expect {
             .join("/")
     }
 
-    pub(super) fn reply(&self, args: &Args) -> Result<Reply, ConnectorError> {
-        Ok(Reply {
+    pub(super) fn reply(&self, args: &Args) -> Result<ReplyPattern, ConnectorError> {
+        Ok(ReplyPattern {
             filter: fill_topic(&self.topic, args)?,
             pattern: self.pattern.clone(),
             error: self.error.clone(),
@@ -145,13 +147,13 @@ impl Fault {
 
 /// The messages that answer one request.
 #[derive(Clone)]
-pub(super) struct Reply {
+pub(super) struct ReplyPattern {
     filter: String,
     pattern: Option<Pattern>,
     error: Option<Pattern>,
 }
 
-impl PartialEq for Reply {
+impl PartialEq for ReplyPattern {
     fn eq(&self, other: &Self) -> bool {
         let [ours, theirs] =
             [self, other].map(|reply| reply.pattern.as_ref().map(|pattern| pattern.as_str()));
@@ -159,7 +161,7 @@ impl PartialEq for Reply {
     }
 }
 
-impl Reply {
+impl ReplyPattern {
     /// What a message means as an answer, or `None` if it is not one.
     pub(super) fn judge(&self, topic: &str, payload: &[u8]) -> Option<Result<(), ConnectorError>> {
         if !topic_matches(&self.filter, topic) {
@@ -196,8 +198,9 @@ mod tests {
 
     fn fill(topic: &str, payload: Option<Value>, name: &str) -> Option<(String, String)> {
         let args = Args::from_iter([("name".to_owned(), name.into()), ("angle".to_owned(), 1.5.into())]);
-        let message =
-            Form { topic: &topic.to_owned().into(), payload: payload.as_ref() }.fill(&args, 7).ok()?;
+        let message = MessageTemplate { topic: &topic.to_owned().into(), payload: payload.as_ref() }
+            .fill(&args, 7)
+            .ok()?;
         Some((message.topic, String::from_utf8(message.payload.to_vec()).unwrap()))
     }
 

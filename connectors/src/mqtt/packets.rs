@@ -18,7 +18,7 @@ const LONGEST_HEADER: usize = u16::MAX as usize + 16;
 
 /// What the broker allows, from its CONNACK.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Terms {
+pub(super) struct BrokerLimits {
     pub keep_alive: Option<Duration>,
     pub most_in_flight: Option<u16>,
     pub largest_packet: Option<u32>,
@@ -28,7 +28,7 @@ pub(super) struct Terms {
 
 #[derive(Debug)]
 pub(super) enum Incoming {
-    Welcome(Terms),
+    Welcome(BrokerLimits),
     /// For each filter, the QoS at which it was granted.
     Subscribed(Vec<Option<Qos>>),
     /// `payload` is its size instead, if that is over the limit.
@@ -140,7 +140,7 @@ impl Codec {
                 self.skip(input);
                 Ok(Some(publish))
             }
-            DISCONNECT_TYPE => Err(Error::Failed(farewell(body.first().copied().unwrap_or_default()))),
+            DISCONNECT_TYPE => Err(Error::Failed(closing(body.first().copied().unwrap_or_default()))),
             _ if self.protocol == Protocol::V5 => {
                 read_v5(&mut input.split_to(packet_length.min(input.len()))).map(Some)
             }
@@ -193,7 +193,7 @@ fn read_v4(packet: &mut BytesMut) -> Result<Incoming, Error> {
     use v4::ConnectReturnCode as Code;
     match v4::Packet::read(packet, usize::MAX).map_err(nonsense)? {
         v4::Packet::ConnAck(ack) => match ack.code {
-            Code::Success => Ok(Incoming::Welcome(Terms::default())),
+            Code::Success => Ok(Incoming::Welcome(BrokerLimits::default())),
             Code::BadUserNamePassword | Code::NotAuthorized => Err(Error::Refused(NOT_AUTHORIZED.into())),
             Code::RefusedProtocolVersion => Err(Error::Version(WRONG_VERSION.into())),
             code => Err(Error::Failed(format!("the broker refused the connection ({code:?})"))),
@@ -221,7 +221,9 @@ fn read_v5(packet: &mut BytesMut) -> Result<Incoming, Error> {
     }
     match v5::Packet::read(packet, None).map_err(nonsense)? {
         v5::Packet::ConnAck(ack) => match ack.code {
-            Code::Success => Ok(Incoming::Welcome(ack.properties.map(Terms::from).unwrap_or_default())),
+            Code::Success => {
+                Ok(Incoming::Welcome(ack.properties.map(BrokerLimits::from).unwrap_or_default()))
+            }
             Code::BadUserNamePassword | Code::NotAuthorized => Err(Error::Refused(NOT_AUTHORIZED.into())),
             Code::RetainNotSupported => {
                 Err(Error::Refused(format!("{NO_RETAIN}, which the will needs; {RETAIN_CURE}")))
@@ -261,7 +263,7 @@ fn nonsense(cause: impl std::fmt::Display) -> Error {
     ))
 }
 
-fn farewell(code: u8) -> String {
+fn closing(code: u8) -> String {
     match v5::DisconnectReasonCode::try_from(code) {
         Ok(v5::DisconnectReasonCode::SessionTakenOver) => {
             "another client has connected with the same id; stop it, or give each its own".to_owned()
@@ -271,7 +273,7 @@ fn farewell(code: u8) -> String {
     }
 }
 
-impl From<v5::ConnAckProperties> for Terms {
+impl From<v5::ConnAckProperties> for BrokerLimits {
     fn from(properties: v5::ConnAckProperties) -> Self {
         let keep_alive = properties.server_keep_alive.filter(|seconds| *seconds > 0);
         Self {

@@ -17,7 +17,7 @@ use tokio::time::{Instant, Sleep};
 use tokio_util::io::{poll_read_buf, poll_write_buf};
 
 use super::broker::{BrokerSettings, Error, Protocol, Stream};
-use super::packets::{self, Codec, Incoming, NO_RETAIN, QOS_CURE, RETAIN_CURE, Terms};
+use super::packets::{self, BrokerLimits, Codec, Incoming, NO_RETAIN, QOS_CURE, RETAIN_CURE};
 use super::topic::check_topic;
 
 /// How many publishes may await the broker's acknowledgement before [`Session::has_room`] says to wait.
@@ -26,7 +26,7 @@ const WINDOW: u16 = 16;
 const MOST_FILTERS: usize = 8;
 const READ_SIZE: usize = 4096;
 /// How long a DISCONNECT is given to arrive.
-const FAREWELL: Duration = Duration::from_millis(500);
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What a client says as it connects.
 #[derive(Clone, Debug)]
@@ -137,7 +137,7 @@ pub struct Session {
     stream: Box<dyn Stream>,
     socket: OwnedFd,
     codec: Codec,
-    terms: Terms,
+    limits: BrokerLimits,
     input: BytesMut,
     output: BytesMut,
     bytes_read: u64,
@@ -178,7 +178,7 @@ impl Session {
             socket,
             output: codec.connect(settings, hello)?,
             codec,
-            terms: Terms::default(),
+            limits: BrokerLimits::default(),
             input: BytesMut::new(),
             bytes_read: 0,
             early: VecDeque::new(),
@@ -192,12 +192,12 @@ impl Session {
             is_silent: false,
         };
         match session.next_packet().await {
-            Ok(Incoming::Welcome(terms)) => session.terms = terms,
+            Ok(Incoming::Welcome(limits)) => session.limits = limits,
             Ok(_) => return Err(Error::Failed("the broker did not begin with CONNACK".into())),
             Err(Error::Closed) => return Err(hang_up(settings.protocol, hello.will.as_ref())),
             Err(cause) => return Err(cause),
         }
-        session.keep_alive = keep_alive.min(*session.terms.keep_alive.get_or_insert(keep_alive));
+        session.keep_alive = keep_alive.min(*session.limits.keep_alive.get_or_insert(keep_alive));
         session.ping_timer.as_mut().reset(Instant::now() + session.keep_alive);
         for filters in hello.subscriptions.chunks(MOST_FILTERS) {
             session.subscribe(filters).await?;
@@ -225,7 +225,7 @@ impl Session {
         for ((filter, asked), granted) in filters.iter().zip(granted) {
             let refused =
                 || Error::Refused(format!("the broker refused a subscription to {filter}; check its ACL"));
-            self.terms.forbids_qos_1 |= granted.ok_or_else(refused)? != *asked;
+            self.limits.forbids_qos_1 |= granted.ok_or_else(refused)? != *asked;
         }
         Ok(())
     }
@@ -242,13 +242,13 @@ impl Session {
 
     /// How long the broker waits for a silent client before it publishes the will. It may have chosen this itself.
     pub fn will_delay(&self) -> Duration {
-        self.terms.keep_alive.unwrap_or(self.keep_alive) * 3 / 2
+        self.limits.keep_alive.unwrap_or(self.keep_alive) * 3 / 2
     }
 
     /// Whether few enough publishes are unacknowledged. Wait for this before any but an urgent one.
     pub fn has_room(&self) -> bool {
         self.in_flight.len() + self.pings.len()
-            < self.terms.most_in_flight.unwrap_or(WINDOW).min(WINDOW).into()
+            < self.limits.most_in_flight.unwrap_or(WINDOW).min(WINDOW).into()
     }
 
     /// Writes `message` at once, or as soon as the socket takes it. It never waits, and an error refuses only it.
@@ -256,15 +256,15 @@ impl Session {
     /// If the broker would take no more at QoS 1, it goes at QoS 0 rather than late.
     pub fn publish(&mut self, message: &Message) -> Result<PublishId, Error> {
         check_topic(&message.topic).map_err(Error::Refused)?;
-        if message.retain && self.terms.forbids_retain {
+        if message.retain && self.limits.forbids_retain {
             return Err(Error::Refused(format!("{NO_RETAIN}; {RETAIN_CURE}")));
         }
-        let is_full = self.in_flight.len() >= self.terms.most_in_flight.unwrap_or(u16::MAX).into();
-        let wants_ack = message.qos == Qos::AtLeastOnce && !is_full && !self.terms.forbids_qos_1;
+        let is_full = self.in_flight.len() >= self.limits.most_in_flight.unwrap_or(u16::MAX).into();
+        let wants_ack = message.qos == Qos::AtLeastOnce && !is_full && !self.limits.forbids_qos_1;
         let is_free = |id: &u16| self.in_flight.iter().all(|(taken, _)| taken != id);
         let packet_id = (1..=u16::MAX).find(is_free).filter(|_| wants_ack);
         let packet = self.codec.publish(message, packet_id)?;
-        if let Some(largest) = self.terms.largest_packet.filter(|largest| packet.len() > *largest as usize) {
+        if let Some(largest) = self.limits.largest_packet.filter(|largest| packet.len() > *largest as usize) {
             return Err(Error::Refused(format!("the message is over the broker's limit of {largest} bytes")));
         }
         self.published += 1;
@@ -310,13 +310,13 @@ impl Session {
     /// Sends what is unsent, and closes the connection so that the will is discarded.
     pub async fn disconnect(mut self) {
         self.output.extend_from_slice(packets::DISCONNECT);
-        let farewell = async {
+        let closing = async {
             self.stream.write_all(&self.output).await?;
             self.stream.flush().await?;
             // The broker hangs up once it has read all that. Doing so first would reset the connection.
             tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await
         };
-        _ = tokio::time::timeout(FAREWELL, farewell).await;
+        _ = tokio::time::timeout(CLOSE_TIMEOUT, closing).await;
     }
 
     fn event_of(&mut self, packet: Incoming) -> Option<Event> {
@@ -381,6 +381,7 @@ impl Session {
         self.bytes_read += count as u64;
         self.is_silent = false;
         // A broker that uses Nagle's algorithm, as Mosquitto does by default, sends no more until TCP acknowledges this.
+        // nix has no TCP_QUICKACK.
         _ = rustix::net::sockopt::set_tcp_quickack(&self.socket, true);
         Poll::Ready(Ok(()))
     }
@@ -487,6 +488,6 @@ mod tests {
     #[tokio::test]
     async fn s4_no_stop_is_held_back_by_nagles_algorithm() {
         let (session, _far_end) = connect(Duration::from_secs(60), &[]).await;
-        assert!(rustix::net::sockopt::tcp_nodelay(&session.socket).unwrap());
+        assert!(std::net::TcpStream::from(session.socket).nodelay().unwrap());
     }
 }

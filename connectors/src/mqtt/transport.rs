@@ -12,16 +12,16 @@ use tokio::runtime::Handle;
 use super::broker::Broker;
 use super::config::MqttConfig;
 use super::epochs::{Block, Epochs};
-use super::message::{self, Expect, Form, Reply};
+use super::message::{self, Expect, MessageTemplate, ReplyPattern};
 use super::session::{self, Hello, Message, PublishId, Qos, Received, Session};
 use super::topic::topic_matches;
 use crate::device::link::{Link, LinkError};
-use crate::device::tap::{Direction, LONGEST, spell_out};
+use crate::device::tap::{Direction, LONGEST, escape};
 use crate::device::{
-    Awaits, Connection, Delivery, Event, Opened, Operation, Outgoing, Party, Protocol, Rules, Tools,
+    Awaits, Connection, Delivery, Event, Opened, Operation, Outgoing, Protocol, ReplyRules, Source, Tools,
     Transport, find_tool,
 };
-use crate::entry::class::Tool;
+use crate::entry::class::ToolInfo;
 
 /// The default of `pingMs`. If the network fails, the broker publishes the will after one and a half of these.
 const PING: Duration = Duration::from_secs(2);
@@ -30,7 +30,7 @@ const DISK_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub(super) struct Mqtt {
     pub config: Arc<MqttConfig>,
-    pub catalog: Arc<[Tool]>,
+    pub catalog: Arc<[ToolInfo]>,
     pub broker: Broker,
     pub client_id: String,
     pub is_actuator: bool,
@@ -43,24 +43,24 @@ impl Protocol for Mqtt {
     /// The epoch is filled in only as the message leaves.
     type Body = Args;
     type Message = Received;
-    type Pattern = Reply;
+    type Pattern = ReplyPattern;
 
-    fn judge(reply: &Reply, message: &Received, position: u64) -> Option<Result<(), ConnectorError>> {
+    fn judge(reply: &ReplyPattern, message: &Received, position: u64) -> Option<Result<(), ConnectorError>> {
         reply.judge(&message.topic, message.payload.as_ref().ok().filter(|_| message.position >= position)?)
     }
 }
 
 impl Transport for Mqtt {
-    type Connection = Client;
+    type Connection = MqttConnection;
 
-    fn rules(&self) -> Rules<Self> {
+    fn rules(&self) -> ReplyRules<Self> {
         let replies =
             |expect: Option<&Expect>| Vec::from_iter(expect.and_then(|it| it.reply(&Args::new()).ok()));
         let awaits = |expect: Option<&Expect>| {
             expect.map_or(Awaits::Nothing, |_| Awaits::Patterns(replies(expect).into()))
         };
         let commands = self.config.tools.values().filter(|tool| !tool.is_read_only());
-        Rules {
+        ReplyRules {
             delivery: Delivery::Brokered,
             stop: awaits(self.config.on_abort.as_ref().and_then(|stop| stop.expect.as_ref())),
             keepalive: awaits(self.config.keepalive.as_ref().and_then(|keepalive| keepalive.expect.as_ref())),
@@ -88,13 +88,13 @@ impl Transport for Mqtt {
                 session.will_delay()
             ));
         }
-        if config.forms().any(Form::uses_epoch) {
+        if config.templates().any(MessageTemplate::uses_epoch) {
             let save = epochs().save();
             _ = tokio::time::timeout(DISK_TIMEOUT, tokio::task::spawn_blocking(save)).await;
         }
         let (config, link, url) = (Arc::clone(config), self.link.clone(), self.broker.url().to_string());
         let (stops, unacknowledged, unsent) = Default::default();
-        let connection = Client { config, link, url, session, block, stops, unacknowledged, unsent };
+        let connection = MqttConnection { config, link, url, session, block, stops, unacknowledged, unsent };
         Ok(Opened { connection, writer: None, guard_copy: None })
     }
 }
@@ -102,17 +102,17 @@ impl Transport for Mqtt {
 impl Tools for Mqtt {
     const CLASS: &'static str = super::CLASS;
 
-    fn catalog(&self) -> Option<Arc<[Tool]>> {
+    fn catalog(&self) -> Option<Arc<[ToolInfo]>> {
         Some(Arc::clone(&self.catalog))
     }
 
     fn encode(&self, name: &str, args: &Args) -> Result<Operation<Self>, ConnectorError> {
         let (tool, limit) = (find_tool(&self.config.tools, name)?, self.largest_payload);
         let args = tool.args.accept(args)?;
-        let Some(form) = tool.form() else {
+        let Some(template) = tool.template() else {
             return Ok(Operation::Reading { max_age: tool.max_age_ms.map(|age| age.0), is_stream: false });
         };
-        if form.fill(&args, u64::MAX)?.payload.len() > limit {
+        if template.fill(&args, u64::MAX)?.payload.len() > limit {
             let cause = format!("the message is over the limit of {limit} bytes (maxFleetMessageBytes)");
             return Err(ConnectorError::Invalid(cause));
         }
@@ -136,7 +136,7 @@ impl Tools for Mqtt {
 }
 
 /// One connection to the broker.
-pub(super) struct Client {
+pub(super) struct MqttConnection {
     config: Arc<MqttConfig>,
     link: Link,
     url: String,
@@ -145,12 +145,12 @@ pub(super) struct Client {
     /// The epochs of this connection's first stop, and of its last.
     stops: Option<(Epoch, Epoch)>,
     /// Who sent each publish, and whether the broker's acknowledgement is its answer.
-    unacknowledged: HashMap<PublishId, (Party, bool)>,
+    unacknowledged: HashMap<PublishId, (Source, bool)>,
     /// What could not be published, and why.
-    unsent: Vec<(Party, String)>,
+    unsent: Vec<(Source, String)>,
 }
 
-impl Client {
+impl MqttConnection {
     /// What `{epoch}` stands for now.
     fn epoch(&self) -> u64 {
         self.block.after(self.stops.map_or(0, |(first, last)| last.0 - first.0))
@@ -160,18 +160,18 @@ impl Client {
         LinkError::Unreachable(format!("lost {}: {cause}", self.url))
     }
 
-    fn refused(&self, party: Party, cause: String) -> Result<Event<Mqtt>, LinkError> {
-        match party {
-            Party::Stop(_) => Err(self.lost(format!("the stop did not get through: {cause}"))),
-            _ => Ok(Event::Answer(party, Err(ConnectorError::Rejected(cause)))),
+    fn refused(&self, source: Source, cause: String) -> Result<Event<Mqtt>, LinkError> {
+        match source {
+            Source::Stop(_) => Err(self.lost(format!("the stop did not get through: {cause}"))),
+            _ => Ok(Event::Answer(source, Err(ConnectorError::Rejected(cause)))),
         }
     }
 
     fn hear(&self, message: Received, events: &mut Vec<Event<Mqtt>>) {
         let payload = message.payload.as_deref().unwrap_or(b"(too large)");
-        let words = shown(&message.topic, payload);
+        let text = shown(&message.topic, payload);
         let remark = if message.retained { "(retained, so its age is unknown) " } else { "" };
-        self.link.hear_message(&[remark.as_bytes(), &words].concat());
+        self.link.hear_message(&[remark.as_bytes(), &text].concat());
         for (tool, _) in self.config.tools.iter().filter(|(_, tool)| {
             tool.subscribe.as_ref().is_some_and(|filter| topic_matches(filter, &message.topic))
         }) {
@@ -185,7 +185,7 @@ impl Client {
         if !message.retained {
             if self.config.fault.as_ref().is_some_and(|fault| fault.fits(&message.topic, payload)) {
                 events.push(Event::Fault {
-                    words: format!("the device said \"{}\"", spell_out(&words)),
+                    text: format!("the device said \"{}\"", escape(&text)),
                     position: message.position,
                 });
             }
@@ -194,10 +194,10 @@ impl Client {
     }
 }
 
-impl Connection<Mqtt> for Client {
+impl Connection<Mqtt> for MqttConnection {
     async fn read(&mut self, events: &mut Vec<Event<Mqtt>>) -> Result<(), LinkError> {
-        if let Some((party, cause)) = self.unsent.pop() {
-            return self.refused(party, cause).map(|event| events.push(event));
+        if let Some((source, cause)) = self.unsent.pop() {
+            return self.refused(source, cause).map(|event| events.push(event));
         }
         if self.epoch() == self.block.will() {
             return Err(self.lost("this connection has used all its epochs"));
@@ -209,16 +209,16 @@ impl Connection<Mqtt> for Client {
                 return Ok(());
             }
         };
-        let Some((party, is_answer)) = self.unacknowledged.remove(&id) else { return Ok(()) };
-        events.push(match (party, delivery) {
+        let Some((source, is_answer)) = self.unacknowledged.remove(&id) else { return Ok(()) };
+        events.push(match (source, delivery) {
             (_, session::Delivery::Refused(why)) => {
-                self.refused(party, format!("the broker refused the message: {why}"))?
+                self.refused(source, format!("the broker refused the message: {why}"))?
             }
-            (Party::Call(_), session::Delivery::NoSubscriber) => {
-                self.refused(party, "no device is subscribed to the topic".to_owned())?
+            (Source::Call(_), session::Delivery::NoSubscriber) => {
+                self.refused(source, "no device is subscribed to the topic".to_owned())?
             }
-            _ if is_answer => Event::Answer(party, Ok(None)),
-            _ => Event::Delivered(party),
+            _ if is_answer => Event::Answer(source, Ok(None)),
+            _ => Event::Delivered(source),
         });
         Ok(())
     }
@@ -230,7 +230,7 @@ impl Connection<Mqtt> for Client {
             Outgoing::Call(_, request, grant) => {
                 let tool = &config.tools[&request.tool];
                 let expires_in = grant.map(|grant| grant.until.saturating_duration_since(grant.now));
-                let filled = tool.form()?.fill(&request.body, self.epoch());
+                let filled = tool.template()?.fill(&request.body, self.epoch());
                 filled.map(|message| Message { qos: tool.qos.unwrap_or(config.qos), expires_in, ..message })
             }
             Outgoing::Stop(epoch) | Outgoing::ExtraStop(epoch, _) => {
@@ -238,7 +238,7 @@ impl Connection<Mqtt> for Client {
                 Ok(config.stop_message(self.epoch()))
             }
             Outgoing::Keepalive(_) => {
-                let filled = config.keepalive.as_ref()?.form().fill(&Args::new(), self.epoch());
+                let filled = config.keepalive.as_ref()?.template().fill(&Args::new(), self.epoch());
                 filled.map(|message| Message { qos: Qos::AtMostOnce, ..message })
             }
         };
@@ -250,8 +250,8 @@ impl Connection<Mqtt> for Client {
             Ok(id)
         });
         match published {
-            Ok(id) => _ = self.unacknowledged.insert(id, (outgoing.party(), is_answer)),
-            Err(cause) => self.unsent.push((outgoing.party(), cause)),
+            Ok(id) => _ = self.unacknowledged.insert(id, (outgoing.source(), is_answer)),
+            Err(cause) => self.unsent.push((outgoing.source(), cause)),
         }
         Some(position)
     }

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use skillrt_contracts::connector::{Args, Connector, ConnectorError};
 
-use super::reply::{self, Reply};
+use super::reply::{self, ReplyPattern};
 use super::transport::Serial;
 use crate::device::{Awaits, Device};
 use crate::entry::args::ArgSchemas;
-use crate::entry::class::{self, Config, Setup, Stop};
-use crate::entry::config::{Millis, Mistake, Pattern};
+use crate::entry::class::{self, Config, Setup, StopSpec};
+use crate::entry::config::{KeyError, Millis, Pattern};
+use crate::entry::error::bad_value;
 use crate::entry::motion::{CrashStop, Motion};
 use crate::entry::template::Template;
 use crate::port::{self, FlowControl, Parity, PortSettings};
@@ -46,7 +47,7 @@ pub(crate) struct SerialConfig {
     ascii_only: bool,
     on_abort: Option<OnAbort>,
     keepalive: Option<Keepalive>,
-    pub(super) tools: IndexMap<String, Tool>,
+    pub(super) tools: IndexMap<String, ToolConfig>,
 }
 
 /// A device whose lines need more than a pattern to be understood.
@@ -75,7 +76,7 @@ struct Keepalive {
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct Tool {
+pub(super) struct ToolConfig {
     description: Option<String>,
     send: Option<Template>,
     send_hex: Option<Hex>,
@@ -112,35 +113,38 @@ pub(super) struct Check {
 }
 
 impl Check {
-    pub(super) fn awaits(&self) -> Awaits<Reply> {
+    pub(super) fn awaits(&self) -> Awaits<ReplyPattern> {
         awaits(Some(&self.expect), Some(&self.error), self.error_hint.as_deref())
     }
 }
 
 /// A pattern for each line of a reply.
-#[derive(Clone, Deserialize)]
-#[serde(try_from = "serde_json::Value")]
+#[derive(Clone)]
 struct Expect(Vec<Pattern>);
 
-impl TryFrom<serde_json::Value> for Expect {
-    type Error = String;
-
-    fn try_from(value: serde_json::Value) -> Result<Self, String> {
+impl<'de> Deserialize<'de> for Expect {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = serde_json::Value::deserialize(deserializer)?;
         let lines = value
             .as_array()
             .filter(|lines| !lines.is_empty())
             .map_or(std::slice::from_ref(&value), Vec::as_slice);
-        let wrong = || format!("{value} is not a reply; write a pattern, or a list with one for each line");
+        let wrong = || {
+            bad_value::<D::Error>(
+                &format!("{value} is not a reply"),
+                "write a pattern, or a list with one for each line",
+            )
+        };
         lines
             .iter()
-            .map(|line| line.as_str().ok_or_else(wrong)?.to_owned().try_into())
+            .map(|line| Pattern::new(line.as_str().ok_or_else(wrong)?))
             .collect::<Result<_, _>>()
             .map(Self)
     }
 }
 
-fn awaits(expect: Option<&Expect>, error: Option<&Pattern>, hint: Option<&str>) -> Awaits<Reply> {
-    let reply = |expect: &Pattern| Reply {
+fn awaits(expect: Option<&Expect>, error: Option<&Pattern>, hint: Option<&str>) -> Awaits<ReplyPattern> {
+    let reply = |expect: &Pattern| ReplyPattern {
         expect: expect.clone(),
         error: error.cloned(),
         error_hint: hint.map(Arc::from),
@@ -149,28 +153,25 @@ fn awaits(expect: Option<&Expect>, error: Option<&Pattern>, hint: Option<&str>) 
     expect.map_or(Awaits::Nothing, |lines| Awaits::Patterns(lines.0.iter().map(reply).collect()))
 }
 
-#[derive(Clone, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone)]
 struct Hex(Vec<u8>);
 
-impl TryFrom<String> for Hex {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let bytes = hex::decode(text.split_whitespace().collect::<String>());
-        bytes
-            .map(Self)
-            .map_err(|_| format!("{text:?} is not hexadecimal; write two digits a byte, as in \"18 0d\""))
+impl<'de> Deserialize<'de> for Hex {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        hex::decode(text.split_whitespace().collect::<String>()).map(Self).map_err(|_| {
+            bad_value(&format!("{text:?} is not hexadecimal"), "write two digits a byte, as in \"18 0d\"")
+        })
     }
 }
 
 /// A message that takes no arguments.
-pub(super) struct Fixed {
+pub(super) struct FixedMessage {
     pub bytes: Vec<u8>,
-    pub awaits: Awaits<Reply>,
+    pub awaits: Awaits<ReplyPattern>,
 }
 
-impl Fixed {
+impl FixedMessage {
     fn new(message: Option<(&Option<Template>, &Option<Hex>, &Option<Expect>)>) -> Self {
         let (send, hex, expect) = message.unwrap_or((&None, &None, &None));
         let bytes = shortest_bytes(send.as_ref(), hex.as_ref());
@@ -178,8 +179,8 @@ impl Fixed {
     }
 }
 
-impl Tool {
-    pub(super) fn awaits(&self) -> Awaits<Reply> {
+impl ToolConfig {
+    pub(super) fn awaits(&self) -> Awaits<ReplyPattern> {
         awaits(self.expect.as_ref(), self.error.as_ref(), self.error_hint.as_deref())
     }
 
@@ -188,12 +189,13 @@ impl Tool {
         self.read_only && self.send.is_none() && self.send_hex.is_none()
     }
 
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), KeyError> {
         if let Some(check) = &self.check {
             if self.read_only {
-                return Err(Mistake::at(
-                    "check",
-                    "a `readOnly` tool changes nothing that could be checked; remove it",
+                return Err(KeyError::new(
+                    &["check"],
+                    "a `readOnly` tool changes nothing that could be checked",
+                    "remove it",
                 ));
             }
             check_message(Some(&check.send), None, &self.args).map_err(|it| it.within("check"))?;
@@ -201,29 +203,36 @@ impl Tool {
         if self.is_streamed() {
             let is_plain =
                 self.awaits().patterns().len() == 1 && self.args.0.is_empty() && self.when.is_empty();
-            let cure = "a tool with no `send` reads a stream; give it one pattern in `expect`, and no `args`";
-            return if is_plain { Ok(()) } else { Err(Mistake::at("", cure)) };
+            let (cause, cure) =
+                ("a tool with no `send` reads a stream", "give it one pattern in `expect`, and no `args`");
+            return if is_plain { Ok(()) } else { Err(KeyError::new(&[], cause, cure)) };
         }
         if self.max_age_ms.is_some() {
-            return Err(Mistake::at(
-                "maxAgeMs",
-                "only a `readOnly` tool with no `send` has an age; remove it",
+            return Err(KeyError::new(
+                &["maxAgeMs"],
+                "only a `readOnly` tool with no `send` has an age",
+                "remove it",
             ));
         }
         self.args.check()?;
         check_message(self.send.as_ref(), self.send_hex.as_ref(), &self.args)?;
         for case in &self.when {
-            let values = self.args.accept_some(&case.args).map_err(|mistake| mistake.within("args"));
+            let values = self.args.accept_some(&case.args).map_err(|error| error.within("args"));
             values.and(check_message(Some(&case.send), None, &self.args)).map_err(|it| it.within("when"))?;
         }
         if self.send_hex.is_some() && !self.args.0.is_empty() {
-            return Err(Mistake::at(
-                "args",
-                "`sendHex` has no place for arguments; use `send`, or remove them",
+            return Err(KeyError::new(
+                &["args"],
+                "`sendHex` has no place for arguments",
+                "use `send`, or remove them",
             ));
         }
         if self.error.is_some() && self.expect.is_none() {
-            return Err(Mistake::at("error", "without `expect`, the call does not wait for a reply; add it"));
+            return Err(KeyError::new(
+                &["error"],
+                "without `expect`, the call does not wait for a reply",
+                "add it",
+            ));
         }
         Ok(())
     }
@@ -243,17 +252,17 @@ impl SerialConfig {
     }
 
     /// The stop, which is empty if there is none.
-    pub(super) fn stop_message(&self) -> Fixed {
-        Fixed::new(self.on_abort.as_ref().map(|it| (&it.send, &it.send_hex, &it.expect)))
+    pub(super) fn stop_message(&self) -> FixedMessage {
+        FixedMessage::new(self.on_abort.as_ref().map(|it| (&it.send, &it.send_hex, &it.expect)))
     }
 
     /// The keepalive, which is empty if there is none.
-    pub(super) fn keepalive_message(&self) -> Fixed {
-        Fixed::new(self.keepalive.as_ref().map(|it| (&it.send, &it.send_hex, &it.expect)))
+    pub(super) fn keepalive_message(&self) -> FixedMessage {
+        FixedMessage::new(self.keepalive.as_ref().map(|it| (&it.send, &it.send_hex, &it.expect)))
     }
 
     /// Checks a call's arguments, and returns what to send.
-    pub(super) fn encode(&self, tool: &Tool, args: &Args) -> Result<Vec<u8>, ConnectorError> {
+    pub(super) fn encode(&self, tool: &ToolConfig, args: &Args) -> Result<Vec<u8>, ConnectorError> {
         let args = tool.args.accept(args)?;
         let fits = |case: &&Case| {
             tool.args
@@ -269,7 +278,7 @@ impl SerialConfig {
     /// What to send for `check`, which is that of `tool`.
     pub(super) fn encode_check(
         &self,
-        tool: &Tool,
+        tool: &ToolConfig,
         check: &Check,
         args: &Args,
     ) -> Result<Vec<u8>, ConnectorError> {
@@ -285,44 +294,41 @@ impl SerialConfig {
     }
 
     /// Refuses a line that would keep the stop, if that came right behind it, from going out in its budget.
-    pub(super) fn check_wire_time(&self, line: usize, budget: Duration) -> Result<(), Mistake> {
+    pub(super) fn check_wire_time(&self, line: usize, budget: Duration) -> Result<(), KeyError> {
         let needed = self.port().wire_time(line + self.stop_message().bytes.len());
         if needed <= budget {
             return Ok(());
         }
         let what =
             if line == 0 { "the stop takes".to_owned() } else { format!("{line} bytes and the stop take") };
-        Err(Mistake::at(
-            "",
-            format!(
-                "{what} {needed:.1?} at {} baud, which is over the stop budget of {budget:?}; send less, or raise \
-             `baud` or `stopBudgetMs`",
-                self.baud
-            ),
-        ))
+        let cause =
+            format!("{what} {needed:.1?} at {} baud, which is over the stop budget of {budget:?}", self.baud);
+        Err(KeyError::new(&[], cause, "send less, or raise `baud` or `stopBudgetMs`"))
     }
 
-    fn check_timing(&self, motion: &Motion) -> Result<(), Mistake> {
+    fn check_timing(&self, motion: &Motion) -> Result<(), KeyError> {
         if self.stop_message().bytes.len() > LONGEST_STOP {
-            return Err(Mistake::at(
-                "onAbort",
-                format!("a stop is limited to {LONGEST_STOP} bytes; shorten it"),
+            return Err(KeyError::new(
+                &["onAbort"],
+                format!("a stop is limited to {LONGEST_STOP} bytes"),
+                "shorten it",
             ));
         }
-        let fixed =
-            [("onAbort".to_owned(), 0), ("keepalive".to_owned(), self.keepalive_message().bytes.len())];
-        let tools = self.tools.iter().map(|(name, tool)| {
-            (format!("tools.{name}"), shortest_bytes(tool.send.as_ref(), tool.send_hex.as_ref()).len())
-        });
-        fixed.into_iter().chain(tools).try_for_each(|(path, line)| {
-            self.check_wire_time(line, motion.stop_budget).map_err(|mistake| mistake.within(&path))
+        let check = |line: usize, key: &str| {
+            self.check_wire_time(line, motion.stop_budget).map_err(|it| it.within(key))
+        };
+        check(0, "onAbort")?;
+        check(self.keepalive_message().bytes.len(), "keepalive")?;
+        self.tools.iter().try_for_each(|(name, tool)| {
+            let line = shortest_bytes(tool.send.as_ref(), tool.send_hex.as_ref());
+            check(line.len(), name).map_err(|it| it.within("tools"))
         })
     }
 }
 
 impl Config for SerialConfig {
-    fn tools(&self) -> Option<Vec<class::Tool>> {
-        let describe = |(name, tool): (&String, &Tool)| class::Tool {
+    fn tools(&self) -> Option<Vec<class::ToolInfo>> {
+        let describe = |(name, tool): (&String, &ToolConfig)| class::ToolInfo {
             spec: tool.args.describe(name, tool.description.as_deref(), tool.read_only),
             fields: tool.expect.as_ref().map(|_| reply::field_names(tool.awaits().patterns())),
             is_pushed: tool.is_streamed(),
@@ -330,20 +336,21 @@ impl Config for SerialConfig {
         Some(self.tools.iter().map(describe).collect())
     }
 
-    fn stop(&self) -> Option<Stop> {
-        Some(Stop {
+    fn stop(&self) -> Option<StopSpec> {
+        Some(StopSpec {
             confirms: self.on_abort.as_ref()?.expect.is_some(),
             keepalive: self.keepalive.as_ref().map(|keepalive| keepalive.every_ms.0),
             crash_stop: CrashStop::Guard,
         })
     }
 
-    fn check(&self, motion: Option<&Motion>) -> Result<(), Mistake> {
+    fn check(&self, motion: Option<&Motion>) -> Result<(), KeyError> {
         self.port().check()?;
         if self.reply_end.as_deref() == Some("") {
-            return Err(Mistake::at(
-                "replyEnd",
-                "this is empty; give the text that ends a reply, or remove the key",
+            return Err(KeyError::new(
+                &["replyEnd"],
+                "this is empty",
+                "give the text that ends a reply, or remove the key",
             ));
         }
         let stop = self.on_abort.iter().map(|it| ("onAbort", &it.send, &it.send_hex));
@@ -354,12 +361,12 @@ impl Config for SerialConfig {
                 .map_err(|it| it.within(key))?;
         }
         for (name, tool) in &self.tools {
-            tool.check().map_err(|mistake| mistake.within(name).within("tools"))?;
+            tool.check().map_err(|error| error.within(name).within("tools"))?;
         }
         motion.map_or(Ok(()), |motion| self.check_timing(motion))
     }
 
-    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, Mistake> {
+    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, KeyError> {
         let serial = Serial {
             config: Arc::new(Self { path: setup.context.home.join(&self.path), ..self.clone() }),
             catalog: self.tools().unwrap_or_default().into(),
@@ -371,12 +378,14 @@ impl Config for SerialConfig {
     }
 }
 
-fn check_message(send: Option<&Template>, hex: Option<&Hex>, args: &ArgSchemas) -> Result<(), Mistake> {
+fn check_message(send: Option<&Template>, hex: Option<&Hex>, args: &ArgSchemas) -> Result<(), KeyError> {
     match (send, hex) {
-        (Some(_), Some(_)) => Err(Mistake::at("sendHex", "`send` is set too; keep one")),
-        _ if shortest_bytes(send, hex).is_empty() => {
-            Err(Mistake::at("send", "there is nothing to send; give text in `send`, or bytes in `sendHex`"))
-        }
+        (Some(_), Some(_)) => Err(KeyError::new(&["sendHex"], "`send` is set too", "keep one")),
+        _ if shortest_bytes(send, hex).is_empty() => Err(KeyError::new(
+            &["send"],
+            "there is nothing to send",
+            "give text in `send`, or bytes in `sendHex`",
+        )),
         (Some(send), None) => send.check(|name| args.0.contains_key(name)).map_err(|it| it.within("send")),
         (None, _) => Ok(()),
     }

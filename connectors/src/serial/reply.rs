@@ -8,12 +8,12 @@ use skillrt_contracts::connector::ConnectorError;
 
 use super::lines::Line;
 use crate::device::Awaits;
-use crate::device::tap::spell_out;
+use crate::device::tap::escape;
 use crate::entry::config::Pattern;
 
 /// One line of a reply.
 #[derive(Clone)]
-pub(crate) struct Reply {
+pub(crate) struct ReplyPattern {
     pub expect: Pattern,
     pub error: Option<Pattern>,
     /// What to tell the operator after a line that fits `error`.
@@ -25,27 +25,31 @@ pub(crate) struct Reply {
 /// Makes `awaits` skip the echo of `request`, which a console sends before it has done anything.
 ///
 /// Some devices do confirm a command by repeating it. A pattern that fits a command from its start is taken to mean that.
-pub(super) fn without_echo(awaits: Awaits<Reply>, request: &[u8], is_read: bool) -> Awaits<Reply> {
+pub(super) fn without_echo(
+    awaits: Awaits<ReplyPattern>,
+    request: &[u8],
+    is_read: bool,
+) -> Awaits<ReplyPattern> {
     let Awaits::Patterns(replies) = awaits else { return awaits };
     let request = String::from_utf8_lossy(request);
-    let guarded = |reply: &Reply| {
+    let guarded = |reply: &ReplyPattern| {
         let misleads = |line: &&str| {
             let mut patterns = reply.error.iter().chain([&reply.expect]);
             patterns.any(|pattern| pattern.find(line).is_some_and(|found| is_read || found.start() > 0))
         };
         let lines = request.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty());
-        Reply { echoes: lines.filter(misleads).map(str::to_owned).collect(), ..reply.clone() }
+        ReplyPattern { echoes: lines.filter(misleads).map(str::to_owned).collect(), ..reply.clone() }
     };
     Awaits::Patterns(replies.iter().map(guarded).collect())
 }
 
-impl PartialEq for Reply {
+impl PartialEq for ReplyPattern {
     fn eq(&self, other: &Self) -> bool {
         self.expect.as_str() == other.expect.as_str()
     }
 }
 
-impl Reply {
+impl ReplyPattern {
     /// What `line` means as an answer to a request that was sent at `position`, or `None` if it is not one.
     pub(super) fn judge(&self, line: &Line, position: u64) -> Option<Result<(), ConnectorError>> {
         if self.echoes.iter().any(|echo| echo == line.text.trim_start_matches('>').trim()) {
@@ -55,7 +59,7 @@ impl Reply {
             let hint = self.error_hint.as_ref().map(|hint| format!("; {hint}")).unwrap_or_default();
             return Some(Err(ConnectorError::Rejected(format!(
                 "the device answered \"{}\"{hint}",
-                line.spelt_out()
+                line.escaped()
             ))));
         }
         line.find(&self.expect, position)?;
@@ -81,13 +85,13 @@ impl Line {
         })
     }
 
-    pub(super) fn spelt_out(&self) -> String {
-        spell_out(self.text.as_bytes())
+    pub(super) fn escaped(&self) -> String {
+        escape(self.text.as_bytes())
     }
 }
 
 /// The named groups of all the lines, or the lines themselves if the patterns name none.
-pub(super) fn result(replies: &[Reply], lines: &[Line]) -> Result<Value, ConnectorError> {
+pub(super) fn result(replies: &[ReplyPattern], lines: &[Line]) -> Result<Value, ConnectorError> {
     let (mut fields, mut texts) = (Map::new(), Vec::new());
     for (reply, line) in replies.iter().zip(lines) {
         reply.judge(line, 0).transpose()?;
@@ -99,7 +103,7 @@ pub(super) fn result(replies: &[Reply], lines: &[Line]) -> Result<Value, Connect
     Ok(if field_names(replies).is_empty() { texts.join("\n").into() } else { fields.into() })
 }
 
-pub(super) fn field_names(replies: &[Reply]) -> Vec<String> {
+pub(super) fn field_names(replies: &[ReplyPattern]) -> Vec<String> {
     replies.iter().flat_map(|reply| reply.expect.capture_names().flatten()).map(str::to_owned).collect()
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use rustix::termios::{self, QueueSelector};
+use nix::sys::termios::{self, FlushArg};
 use serde_json::Value;
 use skillrt_contracts::connector::{Args, ConnectorError};
 use skillrt_safety::IdleStop;
@@ -16,15 +16,15 @@ use super::SerialConfig;
 use super::config::Dialect;
 use super::grbl;
 use super::lines::{Line, Splitter};
-use super::reply::{self, Reply};
+use super::reply::{self, ReplyPattern};
 use super::wire::LineWriter;
 use crate::device::link::{Link, LinkError};
 use crate::device::tap::Direction;
 use crate::device::{
-    Connection, Delivery, Effect, Event, Opened, Operation, Protocol, Request, Rules, Tools, Transport,
+    Connection, Delivery, Effect, Event, Opened, Operation, Protocol, ReplyRules, Request, Tools, Transport,
     find_tool,
 };
-use crate::entry::class::Tool;
+use crate::entry::class::ToolInfo;
 use crate::entry::config::Pattern;
 use crate::entry::motion::Motion;
 use crate::port::Port;
@@ -36,7 +36,7 @@ const QUIET: Duration = Duration::from_millis(50);
 
 pub(super) struct Serial {
     pub config: Arc<SerialConfig>,
-    pub catalog: Arc<[Tool]>,
+    pub catalog: Arc<[ToolInfo]>,
     pub motion: Option<Motion>,
     pub line_limit: usize,
     pub link: Link,
@@ -45,19 +45,19 @@ pub(super) struct Serial {
 impl Protocol for Serial {
     type Body = Vec<u8>;
     type Message = Line;
-    type Pattern = Reply;
+    type Pattern = ReplyPattern;
 
-    fn judge(reply: &Reply, line: &Line, position: u64) -> Option<Result<(), ConnectorError>> {
+    fn judge(reply: &ReplyPattern, line: &Line, position: u64) -> Option<Result<(), ConnectorError>> {
         reply.judge(line, position)
     }
 }
 
 impl Transport for Serial {
-    type Connection = Reader;
+    type Connection = SerialConnection;
 
-    fn rules(&self) -> Rules<Self> {
+    fn rules(&self) -> ReplyRules<Self> {
         let commands = self.config.tools.values().filter(|tool| !tool.read_only);
-        Rules {
+        ReplyRules {
             delivery: Delivery::Direct,
             stop: self.config.stop_message().awaits,
             keepalive: self.config.keepalive_message().awaits,
@@ -74,9 +74,9 @@ impl Transport for Serial {
             .collect();
         if !streams.is_empty() {
             // Nothing says how old that is.
-            _ = termios::tcflush(&port, QueueSelector::IFlush);
+            _ = termios::tcflush(&port, FlushArg::TCIFLUSH);
         }
-        let mut connection = Reader {
+        let mut connection = SerialConnection {
             config: Arc::clone(config),
             link: self.link.clone(),
             splitter: Splitter::new(self.line_limit, config.reply_end.as_deref().unwrap_or_default()),
@@ -104,12 +104,12 @@ impl Serial {
             return Err(ConnectorError::Invalid(reply::too_long("the line", self.line_limit)));
         }
         let in_budget = |motion: &Motion| self.config.check_wire_time(line.len(), motion.stop_budget);
-        self.motion.iter().try_for_each(in_budget).map_err(|mistake| ConnectorError::Invalid(mistake.message))
+        self.motion.iter().try_for_each(in_budget).map_err(|error| ConnectorError::Invalid(error.to_string()))
     }
 
     /// A board that has restarted hears nothing before its banner. One that has not may be moving, so the stop is
     /// written at once.
-    async fn await_greeting(&self, reader: &mut Reader, banner: &Pattern) -> Result<(), LinkError> {
+    async fn await_greeting(&self, reader: &mut SerialConnection, banner: &Pattern) -> Result<(), LinkError> {
         let (stop, was_kept_up, opened_at) =
             (self.config.stop_message(), reader.port.was_kept_up, Instant::now());
         if self.motion.is_some_and(|motion| motion.idle != IdleStop::Skip) {
@@ -157,7 +157,7 @@ impl Serial {
 impl Tools for Serial {
     const CLASS: &'static str = super::CLASS;
 
-    fn catalog(&self) -> Option<Arc<[Tool]>> {
+    fn catalog(&self) -> Option<Arc<[ToolInfo]>> {
         Some(Arc::clone(&self.catalog))
     }
 
@@ -197,7 +197,7 @@ impl Tools for Serial {
 }
 
 /// The reading side of an open port.
-pub(super) struct Reader {
+pub(super) struct SerialConnection {
     config: Arc<SerialConfig>,
     link: Link,
     port: Port,
@@ -207,11 +207,11 @@ pub(super) struct Reader {
     heard_at: Instant,
     /// A port may be opened in the middle of a streamed line, and the end of `12.5` reads as `2.5`.
     is_first_line_whole: bool,
-    streams: Vec<(String, Reply)>,
+    streams: Vec<(String, ReplyPattern)>,
     grbl_reports: grbl::Reports,
 }
 
-impl Reader {
+impl SerialConnection {
     /// Writes before the link is open to anybody else.
     fn write(&self, bytes: &[u8]) -> Result<(), LinkError> {
         self.link.record(Direction::Sent, bytes);
@@ -246,7 +246,7 @@ impl Reader {
     }
 }
 
-impl Connection<Serial> for Reader {
+impl Connection<Serial> for SerialConnection {
     fn incomplete_until(&self) -> Option<std::time::Instant> {
         let silence = self.config.reply_end_ms.filter(|_| self.splitter.has_partial_line())?;
         Some(self.heard_at.into_std() + silence.0)
@@ -262,7 +262,7 @@ impl Connection<Serial> for Reader {
                 |pattern: &Option<Pattern>| pattern.as_ref().is_some_and(|it| line.find(it, 0).is_some());
             if fits(&self.config.fault) {
                 events.push(Event::Fault {
-                    words: format!("the device said \"{}\"", line.spelt_out()),
+                    text: format!("the device said \"{}\"", line.escaped()),
                     position: line.position,
                 });
             }

@@ -54,7 +54,7 @@ impl Writer<Serial> for LineWriter {
         self.port.require_room()?;
         // In this order, a read in between cannot be counted twice, which would disqualify the true reply.
         let taken = self.received.load(SeqCst);
-        sending(taken + rustix::io::ioctl_fionread(&self.port)?);
+        sending(taken + self.port.unread()?);
         self.link.record(Direction::Sent, line);
         let written = self.port.write(line)?;
         self.tail.extend_from_slice(&line[written..]);

@@ -1,6 +1,6 @@
 //! A service as an actuator's transport. Each request goes its own way, and its answer names it.
 //!
-//! A stop never waits for a command (S4), so over HTTP it can overtake one. A command that has not left is then recalled,
+//! A stop never waits for a command (S4), so over HTTP it can overtake one. A command that has not left is then withdrawn,
 //! and never leaves. The device layer deals with one that has. Every request also carries its epoch, so that the device
 //! can refuse a command that comes late.
 
@@ -19,11 +19,11 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::service::{FarEnd, Flight, Invocation, Lane};
+use super::service::{Dispatch, MonitoredService, RequestKind, ToolCall};
 use crate::device::link::LinkError;
-use crate::device::tap::spell_out;
+use crate::device::tap::escape;
 use crate::device::{
-    Awaits, Connection, Delivery, Event, Opened, Outgoing, Party, Protocol, Rules, Ticket, Transport,
+    Awaits, CallId, Connection, Delivery, Event, Opened, Outgoing, Protocol, ReplyRules, Source, Transport,
 };
 use crate::entry::config::Pattern;
 
@@ -32,17 +32,17 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(super) struct ServiceActuator {
-    pub far_end: FarEnd,
-    pub stop: Invocation,
+    pub remote: MonitoredService,
+    pub stop: ToolCall,
     pub stop_budget: Duration,
-    pub keepalive: Option<Invocation>,
+    pub keepalive: Option<ToolCall>,
     pub fault: Option<Pattern>,
     /// Added to each epoch, so that no stop of a later process makes a late command of this one current again.
     pub first_epoch: u64,
 }
 
 /// A call, and the runtime and the memory of its caller. A read is made there, so that a long answer delays no stop.
-pub(super) struct Body(pub Invocation, pub Handle, pub Borrower);
+pub(super) struct Body(pub ToolCall, pub Handle, pub Borrower);
 
 impl PartialEq for Body {
     fn eq(&self, other: &Self) -> bool {
@@ -57,10 +57,10 @@ impl Protocol for ServiceActuator {
 }
 
 impl Transport for ServiceActuator {
-    type Connection = Requests;
+    type Connection = ServiceConnection;
 
-    fn rules(&self) -> Rules<Self> {
-        Rules {
+    fn rules(&self) -> ReplyRules<Self> {
+        ReplyRules {
             delivery: Delivery::Unordered,
             stop: Awaits::Label,
             keepalive: Awaits::Label,
@@ -72,10 +72,10 @@ impl Transport for ServiceActuator {
 
     /// Over HTTP a connection lasts for ever: an unreachable server is an unconfirmed stop.
     async fn connect(&self, _reader: &Handle) -> Result<Opened<Self>, LinkError> {
-        self.far_end.service.connect().await.map_err(|error| LinkError::Unreachable(error.to_string()))?;
-        let (flights, calls, epoch, recall) = Default::default();
+        self.remote.service.connect().await.map_err(|error| LinkError::Unreachable(error.to_string()))?;
+        let (in_flight, calls, epoch, withdrawn) = Default::default();
         Ok(Opened {
-            connection: Requests { actuator: self.clone(), flights, calls, epoch, recall },
+            connection: ServiceConnection { actuator: self.clone(), in_flight, calls, epoch, withdrawn },
             writer: None,
             guard_copy: None,
         })
@@ -83,48 +83,48 @@ impl Transport for ServiceActuator {
 }
 
 /// The requests that are in flight on one link.
-pub(super) struct Requests {
+pub(super) struct ServiceConnection {
     actuator: ServiceActuator,
-    flights: FuturesUnordered<BoxFuture<'static, Option<Event<ServiceActuator>>>>,
+    in_flight: FuturesUnordered<BoxFuture<'static, Option<Event<ServiceActuator>>>>,
     /// Drops the requests of each call.
-    calls: HashMap<Ticket, CancellationToken>,
+    calls: HashMap<CallId, CancellationToken>,
     /// That of the last stop.
     epoch: Epoch,
-    /// Recalls every command and keepalive that has been sent since the last stop.
-    recall: CancellationToken,
+    /// Withdraws every command and keepalive that has been sent since the last stop.
+    withdrawn: CancellationToken,
 }
 
 async fn exchange_within(
-    far_end: &FarEnd,
+    remote: &MonitoredService,
     limit: Duration,
-    invocation: &Invocation,
-    flight: &Flight,
+    tool_call: &ToolCall,
+    dispatch: &Dispatch,
 ) -> Result<Value, ConnectorError> {
-    let answer = timeout(limit, far_end.exchange(invocation, flight)).await;
+    let answer = timeout(limit, remote.exchange(tool_call, dispatch)).await;
     answer.map_err(|_| ConnectorError::Unanswered(format!("no answer within {limit:?}")))?
 }
 
-impl Connection<ServiceActuator> for Requests {
+impl Connection<ServiceActuator> for ServiceConnection {
     async fn read(&mut self, events: &mut Vec<Event<ServiceActuator>>) -> Result<(), LinkError> {
         // The loss comes first, or the requests that it fails would pass for a device that refuses them.
         let event = tokio::select! {
             biased;
-            reason = self.actuator.far_end.service.lost() => return Err(LinkError::Unreachable(reason)),
-            Some(event) = self.flights.next() => event,
+            reason = self.actuator.remote.service.lost() => return Err(LinkError::Unreachable(reason)),
+            Some(event) = self.in_flight.next() => event,
         };
-        if let Some(Event::Answer(party, answer)) = &event {
-            if let Party::Call(ticket) = party {
+        if let Some(Event::Answer(source, answer)) = &event {
+            if let Source::Call(call_id) = source {
                 // This drops a repeat that is still in flight.
-                self.cancel(*ticket);
+                self.cancel(*call_id);
             }
             let fault = self.actuator.fault.as_ref().and_then(|fault| {
                 let text = answer
                     .as_ref()
                     .map_or_else(ToString::to_string, |it| it.iter().map(Value::to_string).collect());
-                fault.is_match(&text).then(|| super::quote(&spell_out(text.as_bytes())))
+                fault.is_match(&text).then(|| super::quote(&escape(text.as_bytes())))
             });
             events.extend(
-                fault.map(|words| Event::Fault { words: format!("the device said {words}"), position: 0 }),
+                fault.map(|text| Event::Fault { text: format!("the device said {text}"), position: 0 }),
             );
         }
         events.extend(event);
@@ -132,21 +132,24 @@ impl Connection<ServiceActuator> for Requests {
     }
 
     fn send(&mut self, message: &Outgoing<ServiceActuator>) -> Option<u64> {
-        let ServiceActuator { far_end, stop, stop_budget, keepalive, first_epoch, .. } =
-            self.actuator.clone();
-        let party = message.party();
-        let answered = move |answer: Result<Value, _>| Event::Answer(party, answer.map(Some));
+        let ServiceActuator { remote, stop, stop_budget, keepalive, first_epoch, .. } = self.actuator.clone();
+        let source = message.source();
+        let answered = move |answer: Result<Value, _>| Event::Answer(source, answer.map(Some));
         let request = match message {
-            Outgoing::Call(ticket, request, grant) => {
-                let (invocation, wanted) =
-                    (request.body.0.clone(), self.calls.entry(*ticket).or_default().clone());
-                let flight = grant.map_or_else(Flight::call, |grant| {
-                    Flight::new(Lane::Command, Some(first_epoch + grant.epoch.0), self.recall.clone())
+            Outgoing::Call(call_id, request, grant) => {
+                let (tool_call, wanted) =
+                    (request.body.0.clone(), self.calls.entry(*call_id).or_default().clone());
+                let dispatch = grant.map_or_else(Dispatch::call, |grant| {
+                    Dispatch::new(
+                        RequestKind::Command,
+                        Some(first_epoch + grant.epoch.0),
+                        self.withdrawn.clone(),
+                    )
                 });
-                let arrived = flight.arrived.clone();
+                let arrived = dispatch.arrived.clone();
                 let exchange = async move {
-                    let _ends = flight.arrived.clone().drop_guard();
-                    wanted.run_until_cancelled(far_end.exchange(&invocation, &flight)).await.map(answered)
+                    let _ends = dispatch.arrived.clone().drop_guard();
+                    wanted.run_until_cancelled(remote.exchange(&tool_call, &dispatch)).await.map(answered)
                 };
                 if grant.is_none() {
                     let Body(_, runtime, memory) = &request.body;
@@ -154,18 +157,20 @@ impl Connection<ServiceActuator> for Requests {
                         .map(|it| it.ok().flatten())
                         .boxed()
                 } else {
-                    self.flights
-                        .push(arrived.cancelled_owned().map(move |()| Some(Event::Delivered(party))).boxed());
+                    self.in_flight.push(
+                        arrived.cancelled_owned().map(move |()| Some(Event::Delivered(source))).boxed(),
+                    );
                     exchange.boxed()
                 }
             }
             Outgoing::Stop(epoch) | Outgoing::ExtraStop(epoch, _) => {
                 self.epoch = *epoch;
-                std::mem::take(&mut self.recall).cancel();
-                let flight = Flight::new(Lane::Stop, Some(first_epoch + epoch.0), CancellationToken::new());
+                std::mem::take(&mut self.withdrawn).cancel();
+                let dispatch =
+                    Dispatch::new(RequestKind::Stop, Some(first_epoch + epoch.0), CancellationToken::new());
                 Box::pin(async move {
                     let (began, send) = (Instant::now(), || {
-                        exchange_within(&far_end, stop_budget + ANSWER_TIMEOUT, &stop, &flight)
+                        exchange_within(&remote, stop_budget + ANSWER_TIMEOUT, &stop, &dispatch)
                     });
                     Some(answered(match send().await {
                         // The connection that was kept for the stop may have been closed a moment ago.
@@ -175,25 +180,28 @@ impl Connection<ServiceActuator> for Requests {
                 })
             }
             Outgoing::Keepalive(_) => {
-                let flight =
-                    Flight::new(Lane::Command, Some(first_epoch + self.epoch.0), self.recall.clone());
+                let dispatch = Dispatch::new(
+                    RequestKind::Command,
+                    Some(first_epoch + self.epoch.0),
+                    self.withdrawn.clone(),
+                );
                 Box::pin(async move {
                     let keepalive = keepalive?;
-                    let feeding = exchange_within(&far_end, ANSWER_TIMEOUT, &keepalive, &flight);
-                    let answer = flight
-                        .recall
+                    let feeding = exchange_within(&remote, ANSWER_TIMEOUT, &keepalive, &dispatch);
+                    let answer = dispatch
+                        .withdrawn
                         .run_until_cancelled(feeding)
                         .await
-                        .filter(|_| !flight.recall.is_cancelled());
-                    Some(answer.map_or(Event::Delivered(party), answered))
+                        .filter(|_| !dispatch.withdrawn.is_cancelled());
+                    Some(answer.map_or(Event::Delivered(source), answered))
                 })
             }
         };
-        self.flights.push(request);
+        self.in_flight.push(request);
         Some(0)
     }
 
-    fn cancel(&mut self, ticket: Ticket) {
-        self.calls.remove(&ticket).iter().for_each(CancellationToken::cancel);
+    fn cancel(&mut self, call_id: CallId) {
+        self.calls.remove(&call_id).iter().for_each(CancellationToken::cancel);
     }
 }

@@ -18,7 +18,7 @@ use tower::util::MapFutureLayer;
 use url::Url;
 
 use super::quote;
-use super::service::{Flight, Lane};
+use super::service::{Dispatch, RequestKind};
 use crate::entry::class::Context;
 use crate::tls::{self, TlsFiles};
 
@@ -29,7 +29,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const COMMAND_RETRANSMIT_LIMIT: Duration = Duration::from_secs(1);
 
 tokio::task_local! {
-    /// The recall of the request that this task is sending, for the connection that is made on its behalf.
+    /// The withdrawal of the request that this task is sending, for the connection that is made on its behalf.
     static RECALL: CancellationToken;
 }
 
@@ -38,7 +38,7 @@ pub(super) struct Http {
     /// `None` for plain HTTP, which then needs no certificate authorities.
     files: Option<TlsFiles>,
     tls: OnceCell<ClientConfig>,
-    /// A pool of connections for each [`Lane`], so that a stop never finds its connection taken.
+    /// A pool of connections for each [`RequestKind`], so that a stop never finds its connection taken.
     clients: [OnceCell<Client>; 3],
     answer_limit: usize,
 }
@@ -57,20 +57,24 @@ impl Http {
     pub(super) async fn send(
         &self,
         mut request: Request,
-        flight: &Flight,
+        dispatch: &Dispatch,
     ) -> Result<Response, ConnectorError> {
-        let client = self.client(flight.lane).await?;
-        flight.check_recall()?;
-        if let Some(epoch) = flight.epoch {
+        let client = self.client(dispatch.kind).await?;
+        dispatch.check_not_withdrawn()?;
+        if let Some(epoch) = dispatch.epoch {
             request.headers_mut().insert(EPOCH_HEADER, epoch.into());
         }
-        let sending = RECALL.scope(flight.recall.clone(), async { client.execute(request).await });
+        let sending = RECALL.scope(dispatch.withdrawn.clone(), async { client.execute(request).await });
         sending.await.map_err(failure)
     }
 
     /// Sends `request`, and returns the body of a successful answer.
-    pub(super) async fn fetch(&self, request: Request, flight: &Flight) -> Result<Vec<u8>, ConnectorError> {
-        let response = self.send(request, flight).await?;
+    pub(super) async fn fetch(
+        &self,
+        request: Request,
+        dispatch: &Dispatch,
+    ) -> Result<Vec<u8>, ConnectorError> {
+        let response = self.send(request, dispatch).await?;
         let status = response.status();
         let body = self.body(response).await?;
         if status.is_success() { Ok(body) } else { Err(refusal(status, &body)) }
@@ -91,12 +95,12 @@ impl Http {
         Ok(body)
     }
 
-    async fn client(&self, lane: Lane) -> Result<&Client, ConnectorError> {
+    async fn client(&self, kind: RequestKind) -> Result<&Client, ConnectorError> {
         let build = || async {
             let tls = self.tls.get_or_try_init(|| self.load_tls()).await?;
-            build_client(tls.clone(), lane).map_err(|error| ConnectorError::Unavailable(cause(&error)))
+            build_client(tls.clone(), kind).map_err(|error| ConnectorError::Unavailable(cause(&error)))
         };
-        self.clients[lane as usize].get_or_try_init(build).await
+        self.clients[kind as usize].get_or_try_init(build).await
     }
 
     async fn load_tls(&self) -> Result<ClientConfig, ConnectorError> {
@@ -110,7 +114,7 @@ impl Http {
     }
 }
 
-fn build_client(tls: ClientConfig, lane: Lane) -> reqwest::Result<Client> {
+fn build_client(tls: ClientConfig, kind: RequestKind) -> reqwest::Result<Client> {
     #[expect(clippy::disallowed_methods, reason = "this is the one constructor")]
     let builder = Client::builder()
         .tls_backend_preconfigured(tls)
@@ -120,26 +124,26 @@ fn build_client(tls: ClientConfig, lane: Lane) -> reqwest::Result<Client> {
         .user_agent(concat!("skillrt/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_TIMEOUT)
         .pool_max_idle_per_host(8);
-    match lane {
-        Lane::Call => builder,
-        Lane::Command => builder
+    match kind {
+        RequestKind::Call => builder,
+        RequestKind::Command => builder
             .pool_idle_timeout(None)
             .tcp_user_timeout(COMMAND_RETRANSMIT_LIMIT)
             .connector_layer(MapFutureLayer::new(unless_recalled)),
-        Lane::Stop => builder.pool_idle_timeout(None),
+        RequestKind::Stop => builder.pool_idle_timeout(None),
     }
     .build()
 }
 
-/// Gives up a connection that is still being made when its command is recalled, so that the command never leaves.
+/// Gives up a connection that is still being made when its command is withdrawn, so that the command never leaves.
 fn unless_recalled<C>(
     connecting: impl Future<Output = Result<C, BoxError>>,
 ) -> impl Future<Output = Result<C, BoxError>> {
-    let recall = RECALL.try_with(Clone::clone).unwrap_or_default();
+    let withdrawn = RECALL.try_with(Clone::clone).unwrap_or_default();
     async move {
         tokio::select! {
             biased;
-            () = recall.cancelled() => Err("the command was recalled".into()),
+            () = withdrawn.cancelled() => Err("the command was recalled".into()),
             connection = connecting => connection,
         }
     }

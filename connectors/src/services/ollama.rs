@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 use skillrt_contracts::connector::{Args, Call, Connector, ConnectorError, ToolSpec};
 
 use super::http::{self, Headers, Http, WebUrl};
-use super::service::Flight;
+use super::service::Dispatch;
 use crate::entry::EntryError;
 use crate::entry::class::Context;
-use crate::entry::config::{self, Millis, Mistake};
+use crate::entry::config::{self, KeyError, Millis};
 use crate::tls::TlsFiles;
 
 const DEFAULT_URL: &str = "http://localhost:11434";
@@ -43,25 +43,26 @@ impl Ollama {
     /// Checks the `config` of `substrate.local_model`. This does no I/O.
     pub fn new(config: &Value, context: &Context) -> Result<Self, EntryError> {
         Self::read(config, context)
-            .map_err(|mistake| EntryError::new("substrate.local_model.config", mistake, false))
+            .map_err(|error| EntryError::new(&["substrate", "local_model", "config"], error, false))
     }
 
-    fn read(config: &Value, context: &Context) -> Result<Self, Mistake> {
+    fn read(config: &Value, context: &Context) -> Result<Self, KeyError> {
         let config: OllamaConfig = config::read_object(config)?;
         if config.default_model_tag.is_empty() {
-            return Err(Mistake::at(
-                "defaultModelTag",
-                "this is empty; name a model that `ollama list` shows",
+            return Err(KeyError::new(
+                &["defaultModelTag"],
+                "this is empty",
+                "name a model that `ollama list` shows",
             ));
         }
         let from_environment = || {
             let url = context.environment.get("OLLAMA_BASE_URL").map_or(DEFAULT_URL, String::as_str);
             WebUrl::try_from(url.to_owned())
-                .map_err(|cure| Mistake::at("baseUrl", format!("OLLAMA_BASE_URL: {cure}")))
+                .map_err(|cure| KeyError::without_cure(&["baseUrl"], format!("OLLAMA_BASE_URL: {cure}")))
         };
         let base_url = config.base_url.clone().map_or_else(from_environment, Ok)?;
         let files = TlsFiles { ca_file: config.ca_file.clone(), ..TlsFiles::default() };
-        files.check(base_url.is_encrypted()).map_err(|error| Mistake::at("caFile", error))?;
+        files.check(base_url.is_encrypted()).map_err(|error| KeyError::without_cure(&["caFile"], error))?;
         Ok(Self { http: Http::new(base_url.is_encrypted(), files, context), base_url, config })
     }
 
@@ -91,7 +92,7 @@ impl Ollama {
     ) -> Result<Value, ConnectorError> {
         let mut request = http::request(method, self.base_url.with_path(path), &self.config.headers.0, body);
         *request.timeout_mut() = timeout;
-        serde_json::from_slice(&self.http.fetch(request, &Flight::call()).await?).map_err(|_| not_ollama())
+        serde_json::from_slice(&self.http.fetch(request, &Dispatch::call()).await?).map_err(|_| not_ollama())
     }
 
     /// `model=` names a substrate, not a tag, so a skill cannot make the robot load another model.

@@ -4,10 +4,10 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use skillrt_contracts::connector::{Args, Call, ConnectorError, ToolSpec};
 
-use super::service::Invocation;
+use super::service::ToolCall;
 use crate::entry::args::ArgSchemas;
-use crate::entry::class::Stop;
-use crate::entry::config::{Millis, Mistake, Pattern};
+use crate::entry::class::StopSpec;
+use crate::entry::config::{KeyError, Millis, Pattern};
 use crate::entry::motion::{CrashStop, Motion};
 
 /// `onAbort`: the tool that stops the device.
@@ -39,7 +39,7 @@ pub(super) struct ToolRules {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Rules {
+pub(super) struct ServiceRules {
     pub(super) on_abort: Option<OnAbort>,
     pub(super) keepalive: Option<Keepalive>,
     /// An answer that fits this announces a fault.
@@ -47,50 +47,51 @@ pub(super) struct Rules {
     pub(super) tools: IndexMap<String, ToolRules>,
 }
 
-impl Rules {
-    pub(super) fn stop(&self) -> Option<Stop> {
+impl ServiceRules {
+    pub(super) fn stop(&self) -> Option<StopSpec> {
         let keepalive = self.keepalive.as_ref().map(|keepalive| keepalive.every_ms.0);
         let crash_stop = if keepalive.is_some() { CrashStop::Watchdog } else { CrashStop::Nothing };
-        self.on_abort.as_ref().map(|_| Stop { confirms: true, keepalive, crash_stop })
+        self.on_abort.as_ref().map(|_| StopSpec { confirms: true, keepalive, crash_stop })
     }
 
     /// `table` is the key under which the entry lists its tools.
-    pub(super) fn check(&self, table: &str, motion: Option<&Motion>) -> Result<(), Mistake> {
+    pub(super) fn check(&self, table: &str, motion: Option<&Motion>) -> Result<(), KeyError> {
         if (self.keepalive.is_some() || self.fault.is_some()) && motion.is_none() {
-            return Err(Mistake::at(
-                if self.fault.is_some() { "fault" } else { "keepalive" },
-                "only an actuator has one; add \"effectBoundary\": \"outlives-call\" and `onAbort`",
+            return Err(KeyError::new(
+                &[if self.fault.is_some() { "fault" } else { "keepalive" }],
+                "only an actuator has one",
+                "add \"effectBoundary\": \"outlives-call\" and `onAbort`",
             ));
         }
         for (name, tool) in &self.tools {
             let checked = tool.args.as_ref().map_or(Ok(()), ArgSchemas::check);
-            checked.map_err(|mistake| mistake.within(name).within(table))?;
+            checked.map_err(|error| error.within(name).within(table))?;
         }
-        self.stop_invocation().and(self.keepalive_invocation()).map(drop)
+        self.stop_call().and(self.keepalive_call()).map(drop)
     }
 
-    pub(super) fn stop_invocation(&self) -> Result<Option<Invocation>, Mistake> {
-        let invocation = self.on_abort.as_ref().map(|it| self.invocation(&it.tool, it.args.clone(), None));
-        invocation.transpose().map_err(|error| Mistake::at("onAbort.args", error))
+    pub(super) fn stop_call(&self) -> Result<Option<ToolCall>, KeyError> {
+        let tool_call = self.on_abort.as_ref().map(|it| self.tool_call(&it.tool, it.args.clone(), None));
+        tool_call.transpose().map_err(|error| KeyError::without_cure(&["onAbort", "args"], error))
     }
 
-    pub(super) fn keepalive_invocation(&self) -> Result<Option<Invocation>, Mistake> {
-        let invocation = self.keepalive.as_ref().map(|it| self.invocation(&it.tool, it.args.clone(), None));
-        invocation.transpose().map_err(|error| Mistake::at("keepalive.args", error))
+    pub(super) fn keepalive_call(&self) -> Result<Option<ToolCall>, KeyError> {
+        let tool_call = self.keepalive.as_ref().map(|it| self.tool_call(&it.tool, it.args.clone(), None));
+        tool_call.transpose().map_err(|error| KeyError::without_cure(&["keepalive", "args"], error))
     }
 
     /// Holds a call's arguments to their limits.
-    pub(super) fn accept(&self, call: Call<'_>) -> Result<Invocation, ConnectorError> {
-        self.invocation(call.tool, call.args, call.author)
+    pub(super) fn accept(&self, call: Call<'_>) -> Result<ToolCall, ConnectorError> {
+        self.tool_call(call.tool, call.args, call.author)
     }
 
-    fn invocation(&self, tool: &str, args: Args, author: Option<&str>) -> Result<Invocation, ConnectorError> {
+    fn tool_call(&self, tool: &str, args: Args, author: Option<&str>) -> Result<ToolCall, ConnectorError> {
         let args = match self.tools.get(tool).and_then(|rules| rules.args.as_ref()) {
             Some(schemas) => schemas.accept(&args)?,
             None => args,
         };
         let author = author.filter(|author| !author.is_empty()).map(str::to_owned);
-        Ok(Invocation { tool: tool.to_owned(), args, author })
+        Ok(ToolCall { tool: tool.to_owned(), args, author })
     }
 
     /// Every tool that these rules speak of.

@@ -10,13 +10,13 @@ use skillrt_contracts::memory::Borrower;
 use tokio_util::sync::CancellationToken;
 
 use super::actuator::{Body, ServiceActuator};
-use super::rules::Rules;
+use super::rules::ServiceRules;
 use crate::device::link::Link;
 use crate::device::tap::Direction;
 use crate::device::{Awaits, Device, Request};
 use crate::entry::args;
 use crate::entry::class::Setup;
-use crate::entry::config::{self, Mistake};
+use crate::entry::config::{self, KeyError};
 
 /// How long a far end may take to start, shake hands and list its tools.
 pub(super) const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -42,19 +42,19 @@ pub(super) trait Service: Send + Sync + 'static {
     async fn tools(&self) -> Result<Vec<ToolSpec>, ConnectorError>;
 
     /// Refuses what [`Service::send`] could not encode, so that it arms nothing.
-    fn check(&self, _invocation: &Invocation) -> Result<(), ConnectorError> {
+    fn check(&self, _invocation: &ToolCall) -> Result<(), ConnectorError> {
         Ok(())
     }
 
     /// Dropping the future abandons the request.
-    async fn send(&self, invocation: &Invocation, flight: &Flight) -> Result<Value, ConnectorError>;
+    async fn send(&self, tool_call: &ToolCall, dispatch: &Dispatch) -> Result<Value, ConnectorError>;
 
     async fn close(&self) {}
 }
 
 /// A call whose arguments are inside their limits.
 #[derive(Clone, Debug)]
-pub(super) struct Invocation {
+pub(super) struct ToolCall {
     pub(super) tool: String,
     pub(super) args: Args,
     pub(super) author: Option<String>,
@@ -62,7 +62,7 @@ pub(super) struct Invocation {
 
 /// What a request is, which decides what it may wait behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Lane {
+pub(super) enum RequestKind {
     /// Moves nothing.
     Call,
     /// An actuator's command or keepalive.
@@ -71,34 +71,34 @@ pub(super) enum Lane {
     Stop,
 }
 
-/// One request on its way.
+/// How one request is sent, and the signals that pass while it is on its way.
 #[derive(Clone, Debug)]
-pub(super) struct Flight {
-    pub(super) lane: Lane,
+pub(super) struct Dispatch {
+    pub(super) kind: RequestKind,
     /// For an actuator, a number that rises with each stop.
     pub(super) epoch: Option<u64>,
     /// Once this fires, a request that has not left never does. One that has left is cancelled at the far end
     /// where the protocol allows, and its answer is still awaited.
-    pub(super) recall: CancellationToken,
+    pub(super) withdrawn: CancellationToken,
     /// The service fires this if it learns, ahead of the answer, that no later request can overtake this one.
     pub(super) arrived: CancellationToken,
 }
 
-impl Flight {
+impl Dispatch {
     pub(super) fn call() -> Self {
-        Self::new(Lane::Call, None, CancellationToken::new())
+        Self::new(RequestKind::Call, None, CancellationToken::new())
     }
 
-    pub(super) fn new(lane: Lane, epoch: Option<u64>, recall: CancellationToken) -> Self {
-        Self { lane, epoch, recall, arrived: CancellationToken::new() }
+    pub(super) fn new(kind: RequestKind, epoch: Option<u64>, withdrawn: CancellationToken) -> Self {
+        Self { kind, epoch, withdrawn, arrived: CancellationToken::new() }
     }
 
-    pub(super) fn check_recall(&self) -> Result<(), ConnectorError> {
-        if self.recall.is_cancelled() { Err(recalled()) } else { Ok(()) }
+    pub(super) fn check_not_withdrawn(&self) -> Result<(), ConnectorError> {
+        if self.withdrawn.is_cancelled() { Err(withdrawn_error()) } else { Ok(()) }
     }
 }
 
-pub(super) fn recalled() -> ConnectorError {
+pub(super) fn withdrawn_error() -> ConnectorError {
     ConnectorError::Unavailable("the actuator was stopped before the command left".into())
 }
 
@@ -109,20 +109,19 @@ pub(super) fn lock<T>(state: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// A service, and the link on which an actuator's traffic is shown.
 #[derive(Clone)]
-pub(super) struct FarEnd {
+pub(super) struct MonitoredService {
     pub(super) service: Arc<dyn Service>,
     pub(super) link: Link,
 }
 
-impl FarEnd {
+impl MonitoredService {
     pub(super) async fn exchange(
         &self,
-        invocation: &Invocation,
-        flight: &Flight,
+        tool_call: &ToolCall,
+        dispatch: &Dispatch,
     ) -> Result<Value, ConnectorError> {
-        self.link
-            .record(Direction::Sent, format!("{} {}", invocation.tool, json!(invocation.args)).as_bytes());
-        let answer = self.service.send(invocation, flight).await;
+        self.link.record(Direction::Sent, format!("{} {}", tool_call.tool, json!(tool_call.args)).as_bytes());
+        let answer = self.service.send(tool_call, dispatch).await;
         let shown = answer.as_ref().map_or_else(ToString::to_string, Value::to_string);
         self.link.hear_message(shown.as_bytes());
         answer
@@ -132,8 +131,8 @@ impl FarEnd {
 pub(super) struct ServiceConnector {
     class: &'static str,
     error_class: &'static str,
-    far_end: FarEnd,
-    rules: Rules,
+    remote: MonitoredService,
+    rules: ServiceRules,
     /// The tools, once the far end has listed them.
     listed: Mutex<Option<Vec<ToolSpec>>>,
     max_blind: Duration,
@@ -145,14 +144,14 @@ impl ServiceConnector {
     pub(super) fn start(
         class: &'static str,
         service: impl Service,
-        rules: Rules,
+        rules: ServiceRules,
         setup: Setup<'_>,
-    ) -> Result<Arc<dyn Connector>, Mistake> {
-        let (far_end, max_blind) =
-            (FarEnd { service: Arc::new(service), link: setup.link.clone() }, setup.max_blind);
-        let (stop, keepalive) = (rules.stop_invocation()?, rules.keepalive_invocation()?);
+    ) -> Result<Arc<dyn Connector>, KeyError> {
+        let (remote, max_blind) =
+            (MonitoredService { service: Arc::new(service), link: setup.link.clone() }, setup.max_blind);
+        let (stop, keepalive) = (rules.stop_call()?, rules.keepalive_call()?);
         let actuator = setup.actuator.as_ref().zip(stop).map(|((_, motion), stop)| ServiceActuator {
-            far_end: far_end.clone(),
+            remote: remote.clone(),
             stop,
             stop_budget: motion.stop_budget,
             keepalive,
@@ -162,14 +161,14 @@ impl ServiceConnector {
         });
         let error_class = setup.error_class;
         let device = actuator.map(|actuator| Device::start(actuator, setup));
-        Ok(Arc::new(Self { class, error_class, far_end, rules, listed: Mutex::new(None), max_blind, device }))
+        Ok(Arc::new(Self { class, error_class, remote, rules, listed: Mutex::new(None), max_blind, device }))
     }
 
     async fn connect(&self) -> Result<(), ConnectorError> {
         if self.device.is_some() {
-            self.far_end.link.opened().await
+            self.remote.link.opened().await
         } else {
-            self.far_end.service.connect().await
+            self.remote.service.connect().await
         }
     }
 
@@ -214,7 +213,7 @@ impl Connector for ServiceConnector {
 
     async fn tools(&self) -> Result<Vec<ToolSpec>, ConnectorError> {
         self.connect().await?;
-        let listing = tokio::time::timeout(OPEN_TIMEOUT, self.far_end.service.tools()).await;
+        let listing = tokio::time::timeout(OPEN_TIMEOUT, self.remote.service.tools()).await;
         let offered = listing.map_err(|_| {
             ConnectorError::Unavailable(format!("the server did not list its tools within {OPEN_TIMEOUT:?}"))
         })??;
@@ -240,26 +239,26 @@ impl Connector for ServiceConnector {
     }
 
     fn delay_cause(&self) -> Option<String> {
-        self.far_end.service.delay_cause()
+        self.remote.service.delay_cause()
     }
 
     fn last_heard(&self) -> Option<String> {
-        self.device.as_ref().map(|_| self.far_end.link.last_heard())
+        self.device.as_ref().map(|_| self.remote.link.last_heard())
     }
 
     async fn call(&self, call: Call<'_>) -> Result<Value, ConnectorError> {
         let gate = call.gate;
-        let invocation = self.rules.accept(call)?;
-        self.far_end.service.check(&invocation)?;
+        let tool_call = self.rules.accept(call)?;
+        self.remote.service.check(&tool_call)?;
         if self.rules.named_tools().next().is_some() {
             self.open().await?;
         }
         let Some(device) = &self.device else {
-            return self.far_end.service.send(&invocation, &Flight::call()).await;
+            return self.remote.service.send(&tool_call, &Dispatch::call()).await;
         };
         let (tool, effect) =
-            (invocation.tool.clone(), device.effect(self.is_read_only(&invocation.tool), gate)?);
-        let body = Body(invocation, tokio::runtime::Handle::current(), Borrower::current());
+            (tool_call.tool.clone(), device.effect(self.is_read_only(&tool_call.tool), gate)?);
+        let body = Body(tool_call, tokio::runtime::Handle::current(), Borrower::current());
         let answers = device
             .exchange(Request { tool, effect, body, awaits: Awaits::Label, timeout: None }, gate)
             .await?;
@@ -267,7 +266,7 @@ impl Connector for ServiceConnector {
     }
 
     async fn close(&self) {
-        self.far_end.link.close().await;
-        self.far_end.service.close().await;
+        self.remote.link.close().await;
+        self.remote.service.close().await;
     }
 }

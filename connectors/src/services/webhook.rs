@@ -14,10 +14,10 @@ use skillrt_contracts::agent::{AgentConnector, Delivery, DeliveryReceipt, WakeRe
 use skillrt_contracts::connector::ConnectorError;
 
 use super::http::{self, Header, Headers, Http, WebUrl};
-use super::service::Flight;
+use super::service::Dispatch;
 use crate::entry::EntryError;
 use crate::entry::class::Context;
-use crate::entry::config::{self, Millis, Mistake};
+use crate::entry::config::{self, KeyError, Millis};
 use crate::tls::TlsFiles;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -54,17 +54,17 @@ impl Webhook {
     /// Checks the `config` of `substrate.agent_connector`. This does no I/O.
     pub fn new(config: &Value, context: &Context) -> Result<Self, EntryError> {
         Self::read(config, context)
-            .map_err(|mistake| EntryError::new("substrate.agent_connector.config", mistake, false))
+            .map_err(|error| EntryError::new(&["substrate", "agent_connector", "config"], error, false))
     }
 
-    fn read(config: &Value, context: &Context) -> Result<Self, Mistake> {
+    fn read(config: &Value, context: &Context) -> Result<Self, KeyError> {
         let mut config: WebhookConfig = config::read_object(config)?;
         let (ca_file, cert_file, key_file) =
             (config.ca_file.take(), config.cert_file.take(), config.key_file.take());
         let files = TlsFiles { ca_file, cert_file, key_file };
         let urls = config.agents.values().flat_map(|agent| agent.wake_url.iter().chain([&agent.url]));
         let encrypted = urls.into_iter().any(WebUrl::is_encrypted);
-        files.check(encrypted).map_err(|error| Mistake::at("agents", error))?;
+        files.check(encrypted).map_err(|error| KeyError::without_cure(&["agents"], error))?;
         Ok(Self { http: Http::new(encrypted, files, context), config })
     }
 
@@ -89,7 +89,7 @@ impl Webhook {
             SIGNATURE.set(request.headers_mut(), &signature).map_err(ConnectorError::Invalid)?;
         }
         *request.timeout_mut() = Some(self.config.timeout_ms.map_or(DEFAULT_TIMEOUT, |millis| millis.0));
-        Ok(serde_json::from_slice(&self.http.fetch(request, &Flight::call()).await?).unwrap_or_default())
+        Ok(serde_json::from_slice(&self.http.fetch(request, &Dispatch::call()).await?).unwrap_or_default())
     }
 }
 

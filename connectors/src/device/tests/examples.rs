@@ -67,7 +67,7 @@ fn a_repeats_answer_serves_no_other_read_and_none_that_follows_a_command() {
         bench.read();
         bench.wait(41);
         bench.hear("POS 1");
-        is_commanded.then(|| bench.send(Party::Stop(Epoch(1))));
+        is_commanded.then(|| bench.send(Source::Stop(Epoch(1))));
         let next = bench.submit(Effect::Read, body, &["POS"], true);
         bench.hear("POS 1");
         bench.hear("POS 2");
@@ -204,7 +204,7 @@ fn s5_a_reply_of_several_lines_is_whole_or_is_asked_for_again() {
 fn s6_two_keepalives_in_a_row_unanswered_lose_the_link_and_one_does_not() {
     let mut bench = Bench::new("stopped");
     for is_answered in [true, false, true, false, true, false, false] {
-        bench.send(Party::Keepalive);
+        bench.send(Source::Keepalive);
         is_answered.then(|| bench.hear("ok"));
         bench.wait(KEEPALIVE);
     }
@@ -218,10 +218,10 @@ fn s6_two_keepalives_in_a_row_unanswered_lose_the_link_and_one_does_not() {
 #[test]
 fn one_lost_keepalive_reply_holds_up_commands_for_a_second_at_most() {
     let mut bench = Bench::new("stopped");
-    bench.send(Party::Keepalive);
+    bench.send(Source::Keepalive);
     for _ in 0..10 {
         bench.wait(KEEPALIVE);
-        bench.send(Party::Keepalive);
+        bench.send(Source::Keepalive);
         bench.hear("ok");
     }
     let command = bench.command();
@@ -262,7 +262,7 @@ fn a_fault_ends_the_run_unless_the_stop_has_caused_it_and_is_met_by_one_stop_at_
 }
 
 #[test]
-fn a_banner_confirms_a_reset_or_else_ends_the_run_and_nothing_is_owed_after_it() {
+fn a_banner_confirms_a_reset_or_else_ends_the_run_and_no_reply_is_pending_after_it() {
     let mut bench = Bench::new("Grbl");
     let banner = |bench: &mut Bench| {
         bench.handle(Event::Restarted { banner: ("Grbl 1.1", bench.position), position: bench.position });
@@ -280,11 +280,11 @@ fn a_banner_confirms_a_reset_or_else_ends_the_run_and_nothing_is_owed_after_it()
 #[test]
 fn s3_a_command_that_has_waited_past_its_grant_is_never_sent() {
     let mut bench = Bench::new("stopped");
-    let ticket = bench.submit(Effect::Command, "DRIVE", &["ok"], true);
+    let call_id = bench.submit(Effect::Command, "DRIVE", &["ok"], true);
     let grant = bench.grant();
-    bench.state.order_command(ticket, Grant { until: grant.now, ..grant }, bench.clock());
+    bench.state.order_command(call_id, Grant { until: grant.now, ..grant }, bench.clock());
     bench.act();
-    assert_eq!(bench.times_of(ticket), [] as [u64; 0]);
+    assert_eq!(bench.times_of(call_id), [] as [u64; 0]);
 }
 
 #[test]
@@ -310,7 +310,7 @@ fn a_pushed_reading_counts_for_its_age_and_a_retained_one_has_none() {
 }
 
 fn fault(position: u64) -> Event<Words> {
-    Event::Fault { words: "ALARM".into(), position }
+    Event::Fault { text: "ALARM".into(), position }
 }
 
 #[test]

@@ -10,7 +10,7 @@ use skillrt_contracts::connector::ConnectorError;
 use skillrt_safety::{Epoch, Grant, IdleStop};
 
 use super::replies::Outcome;
-use super::state::{Action, State, Stopping};
+use super::state::{Action, State, StopTiming};
 use super::*;
 
 const BUDGET: u64 = 50;
@@ -45,9 +45,9 @@ struct Bench {
     position: u64,
     tickets: u32,
     /// The commands that may go to the gate.
-    released: Vec<Ticket>,
-    sent: Vec<(u64, Party)>,
-    finished: Vec<(Ticket, Outcome<Words>)>,
+    released: Vec<CallId>,
+    sent: Vec<(u64, Source)>,
+    finished: Vec<(CallId, Outcome<Words>)>,
     confirmed: Vec<Epoch>,
     /// Every other action, by name.
     others: Vec<(u64, &'static str)>,
@@ -60,7 +60,7 @@ impl Bench {
     }
 
     fn with(stopped: &'static str, idle: IdleStop) -> Self {
-        let rules = Rules {
+        let rules = ReplyRules {
             delivery: Delivery::Direct,
             stop: Awaits::Patterns([stopped].into()),
             keepalive: Awaits::Patterns(["ok"].into()),
@@ -68,10 +68,10 @@ impl Bench {
             late_reply: None,
             acknowledgements: vec!["ok"],
         };
-        let (start, stopping) =
-            (Instant::now(), Stopping { budget: ms(BUDGET), keepalive: ms(KEEPALIVE), idle });
+        let (start, stop_timing) =
+            (Instant::now(), StopTiming { budget: ms(BUDGET), keepalive: ms(KEEPALIVE), idle });
         let (now, position, tickets, released, sent, finished, confirmed, others) = Default::default();
-        let state = State::new(rules, stopping, false, start);
+        let state = State::new(rules, stop_timing, false, start);
         Self { state, start, now, position, tickets, released, sent, finished, confirmed, others }
     }
 
@@ -82,9 +82,9 @@ impl Bench {
     fn act(&mut self) {
         while let Some(action) = self.state.poll_action() {
             match action {
-                Action::Send(message) => self.send(message.party()),
-                Action::Release(ticket) => self.released.push(ticket),
-                Action::Finish(ticket, outcome) => self.finished.push((ticket, outcome)),
+                Action::Send(message) => self.send(message.source()),
+                Action::Release(call_id) => self.released.push(call_id),
+                Action::Finish(call_id, outcome) => self.finished.push((call_id, outcome)),
                 Action::ConfirmStop(epoch) => self.confirmed.push(epoch),
                 Action::FailStop(_) => self.others.push((self.now, "fail stop")),
                 Action::RepeatStop => self.others.push((self.now, "repeat stop")),
@@ -97,13 +97,13 @@ impl Bench {
         }
     }
 
-    fn send(&mut self, party: Party) {
-        self.sent.push((self.now, party));
-        self.state.sent(party, self.position, self.clock());
+    fn send(&mut self, source: Source) {
+        self.sent.push((self.now, source));
+        self.state.sent(source, self.position, self.clock());
     }
 
     fn stop(&mut self, epoch: u64) {
-        self.send(Party::Stop(Epoch(epoch)));
+        self.send(Source::Stop(Epoch(epoch)));
     }
 
     fn submit(
@@ -112,36 +112,36 @@ impl Bench {
         body: &'static str,
         expect: &[&'static str],
         is_urgent: bool,
-    ) -> Ticket {
+    ) -> CallId {
         self.tickets += 1;
-        let (ticket, awaits) = (Ticket(self.tickets), Awaits::Patterns(expect.into()));
+        let (call_id, awaits) = (CallId(self.tickets), Awaits::Patterns(expect.into()));
         let request = Request { tool: expect[0].to_owned(), effect, body, awaits, timeout: None };
-        if self.state.submit(ticket, Arc::new(request), is_urgent, self.clock()) {
-            self.released.push(ticket);
+        if self.state.submit(call_id, Arc::new(request), is_urgent, self.clock()) {
+            self.released.push(call_id);
         }
         self.act();
-        ticket
+        call_id
     }
 
     /// A read of the position, while the machine moves.
-    fn read(&mut self) -> Ticket {
+    fn read(&mut self) -> CallId {
         self.submit(Effect::Read, "POS?", &["POS"], true)
     }
 
     /// A command, which is sent if it need not wait.
-    fn command(&mut self) -> Ticket {
-        let ticket = self.submit(Effect::Command, "DRIVE", &["ok"], true);
+    fn command(&mut self) -> CallId {
+        let call_id = self.submit(Effect::Command, "DRIVE", &["ok"], true);
         self.pass_gate();
-        ticket
+        call_id
     }
 
     fn pass_gate(&mut self) {
-        std::mem::take(&mut self.released).into_iter().for_each(|ticket| self.send(Party::Call(ticket)));
+        std::mem::take(&mut self.released).into_iter().for_each(|call_id| self.send(Source::Call(call_id)));
     }
 
-    fn abandon(&mut self, ticket: Ticket) {
-        self.released.retain(|released| *released != ticket);
-        self.state.abandon(ticket, self.clock());
+    fn abandon(&mut self, call_id: CallId) {
+        self.released.retain(|released| *released != call_id);
+        self.state.abandon(call_id, self.clock());
         self.act();
     }
 
@@ -171,12 +171,12 @@ impl Bench {
         }
     }
 
-    fn times_of(&self, ticket: Ticket) -> Vec<u64> {
-        self.sent.iter().filter(|(_, party)| *party == Party::Call(ticket)).map(|(at, _)| *at).collect()
+    fn times_of(&self, call_id: CallId) -> Vec<u64> {
+        self.sent.iter().filter(|(_, source)| *source == Source::Call(call_id)).map(|(at, _)| *at).collect()
     }
 
-    fn answer(&self, ticket: Ticket) -> Option<Vec<&'static str>> {
-        let (_, outcome) = self.finished.iter().find(|(finished, _)| *finished == ticket)?;
+    fn answer(&self, call_id: CallId) -> Option<Vec<&'static str>> {
+        let (_, outcome) = self.finished.iter().find(|(finished, _)| *finished == call_id)?;
         Some(outcome.as_ref().map_or(vec!["failed"], |lines| lines.iter().map(|(text, _)| *text).collect()))
     }
 

@@ -38,7 +38,7 @@ struct Dialect {
 struct Reply {
     at: u64,
     text: &'static str,
-    answers: Option<Party>,
+    answers: Option<Source>,
     is_repeated: bool,
 }
 
@@ -51,8 +51,8 @@ struct World {
     received: usize,
     epoch: u64,
     is_stopping: bool,
-    calls: Vec<Ticket>,
-    commands: Vec<Ticket>,
+    calls: Vec<CallId>,
+    commands: Vec<CallId>,
 }
 
 impl World {
@@ -61,11 +61,11 @@ impl World {
             Step::Wait(count) => (0..count).for_each(|_| self.tick()),
             Step::Read => self.calls.push(self.bench.read()),
             Step::Command => {
-                let ticket = self.bench.submit(Effect::Command, "DRIVE", &["ok"], true);
-                self.calls.push(ticket);
-                self.commands.push(ticket);
+                let call_id = self.bench.submit(Effect::Command, "DRIVE", &["ok"], true);
+                self.calls.push(call_id);
+                self.commands.push(call_id);
             }
-            Step::Keepalive if !self.is_stopping => self.bench.send(Party::Keepalive),
+            Step::Keepalive if !self.is_stopping => self.bench.send(Source::Keepalive),
             Step::Keepalive => {}
             Step::Stop => {
                 self.epoch += u64::from(!std::mem::replace(&mut self.is_stopping, true));
@@ -85,18 +85,18 @@ impl World {
             true => {}
             false => self.bench.pass_gate(),
         }
-        while let Some(&(now, party)) = self.bench.sent.get(self.received) {
+        while let Some(&(now, source)) = self.bench.sent.get(self.received) {
             self.received += 1;
             let treatment = self.treatments.pop_front().unwrap_or(Treatment::Answered { after: 1 });
             let (Treatment::Answered { after } | Treatment::Repeated { after }) = treatment else { continue };
-            let text = match party {
-                Party::Stop(_) => self.dialect.stopped,
-                Party::Call(ticket) if !self.commands.contains(&ticket) => "POS",
+            let text = match source {
+                Source::Stop(_) => self.dialect.stopped,
+                Source::Call(call_id) if !self.commands.contains(&call_id) => "POS",
                 _ => "ok",
             };
             let at = self.replies.back().map_or(0, |last| last.at).max(now + after);
             let is_repeated = matches!(treatment, Treatment::Repeated { .. });
-            self.replies.push_back(Reply { at, text, answers: Some(party), is_repeated });
+            self.replies.push_back(Reply { at, text, answers: Some(source), is_repeated });
             let spare = self.dialect.spare_after.filter(|_| text == "POS");
             self.replies.extend(spare.map(|lag| Reply {
                 at: at + lag,
@@ -113,7 +113,7 @@ impl World {
         while let Some(reply) = self.replies.pop_front_if(|reply| reply.at <= self.bench.now) {
             // Nothing can tell the repeat of a reply from the same reply to a request that is already waiting for it.
             let is_awaited = self.replies.iter().any(|later| later.text == reply.text)
-                || (self.is_stopping && reply.answers != Some(Party::Stop(Epoch(self.epoch))));
+                || (self.is_stopping && reply.answers != Some(Source::Stop(Epoch(self.epoch))));
             let is_repeated = reply.is_repeated && !(is_awaited && reply.text == self.dialect.stopped);
             let position = self.bench.position;
             self.bench.position += 2;
@@ -122,7 +122,7 @@ impl World {
                 if self.is_stopping && self.bench.confirmed.contains(&Epoch(self.epoch)) {
                     assert_eq!(
                         reply.answers,
-                        Some(Party::Stop(Epoch(self.epoch))),
+                        Some(Source::Stop(Epoch(self.epoch))),
                         "S5: whose answer confirmed it"
                     );
                     self.is_stopping = false;

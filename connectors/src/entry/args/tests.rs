@@ -84,6 +84,6 @@ fn s10_a_schema_that_contradicts_itself_is_refused() {
         (json!({ "type": "number", "maximum": 1, "default": 2 }), "args.x.default"),
         (json!({ "type": "number", "enum": ["fast"] }), "args.x.enum"),
     ] {
-        assert_eq!(schemas(&schema).check().unwrap_err().path, path);
+        assert_eq!(schemas(&schema).check().unwrap_err().path.join("."), path);
     }
 }

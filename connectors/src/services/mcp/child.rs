@@ -1,4 +1,4 @@
-//! The life of one MCP server process: its start, its messages, the doubt when it falls silent, and its end.
+//! The life of one MCP server process: its start, its messages, a ping when it falls silent, and its end.
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
@@ -21,8 +21,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::framing::Framing;
-use super::protocol::{self, Answer, Dialect, Hello, Incoming, Server};
-use crate::services::service::{Flight, Lane, lock, recalled};
+use super::protocol::{self, Answer, ClientInfo, Incoming, Negotiated, Server};
+use crate::services::service::{Dispatch, RequestKind, lock, withdrawn_error};
 
 /// How many messages may wait to be written, in each of the two queues.
 const QUEUE: usize = 64;
@@ -30,33 +30,33 @@ const QUEUE: usize = 64;
 const PING_TIMEOUT: Duration = Duration::from_secs(1);
 /// More messages than this in a second, that answer no request, are a flood.
 const FLOOD: u32 = 2000;
-/// The time allowed, once the process or its output has ended, for its last words and its status to come.
-const LAST_WORDS: Duration = Duration::from_millis(100);
+/// The time allowed, once the process or its output has ended, for its last output and its status to come.
+const EXIT_WAIT: Duration = Duration::from_millis(100);
 const STDERR_KEPT: usize = 2048;
 const NEWLINE_CURE: &str =
     r#"; it may need "framing": "newline", as every server built with an MCP SDK does"#;
 const LSP_CURE: &str = r#"; it may need "framing": "lsp""#;
 
 /// How to start the server.
-pub(super) struct Launch {
+pub(super) struct ChildSpec {
     pub(super) program: String,
     pub(super) args: Vec<String>,
     /// The whole of the child's environment.
     pub(super) environment: BTreeMap<String, String>,
     pub(super) framing: Framing,
-    pub(super) hello: Hello,
+    pub(super) client_info: ClientInfo,
     pub(super) init_timeout: Duration,
     pub(super) shutdown_timeout: Duration,
     pub(super) answer_limit: usize,
 }
 
 pub(super) struct Child {
-    launch: Arc<Launch>,
+    spec: Arc<ChildSpec>,
     phase: watch::Sender<Phase>,
-    dialect: OnceLock<Dialect>,
+    negotiated: OnceLock<Negotiated>,
     /// Stops and short notices, which pass whatever waits in `ordinary`.
-    urgent: mpsc::Sender<Outgoing>,
-    ordinary: mpsc::Sender<Outgoing>,
+    urgent: mpsc::Sender<QueuedFrame>,
+    ordinary: mpsc::Sender<QueuedFrame>,
     waiting: Mutex<HashMap<u64, Waiter>>,
     next_id: AtomicU64,
     /// The end of its standard error. It may quote a secret, so it goes into errors, which are scrubbed, and no log.
@@ -69,35 +69,35 @@ enum Phase {
     Starting,
     Ready,
     /// A request was given up, and the server has yet to show that it still listens.
-    Doubted,
+    Probing,
     Ended(String),
 }
 
-struct Outgoing {
+struct QueuedFrame {
     frame: Vec<u8>,
-    /// For a request, which is left unwritten if its sender has gone or recalled it.
+    /// For a request, which is left unwritten if its sender has gone or withdrawn it.
     request: Option<(u64, CancellationToken)>,
 }
 
 struct Waiter {
-    lane: Lane,
+    kind: RequestKind,
     memory: Borrower,
     answer: oneshot::Sender<Result<Answer, ConnectorError>>,
 }
 
 struct Queues {
-    urgent: mpsc::Receiver<Outgoing>,
-    ordinary: mpsc::Receiver<Outgoing>,
+    urgent: mpsc::Receiver<QueuedFrame>,
+    ordinary: mpsc::Receiver<QueuedFrame>,
 }
 
 impl Child {
     /// Starts the process and the handshake on `runtime`, where they go on whether or not anybody waits.
-    pub(super) fn start(launch: Arc<Launch>, runtime: &Handle) -> Arc<Self> {
+    pub(super) fn start(spec: Arc<ChildSpec>, runtime: &Handle) -> Arc<Self> {
         let ((urgent, from_urgent), (ordinary, from_ordinary)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
         let child = Arc::new(Self {
-            launch,
+            spec,
             phase: watch::Sender::new(Phase::Starting),
-            dialect: OnceLock::new(),
+            negotiated: OnceLock::new(),
             urgent,
             ordinary,
             waiting: Mutex::default(),
@@ -107,7 +107,7 @@ impl Child {
         });
         let this = Arc::clone(&child);
         runtime.spawn(async move {
-            let reason = this.live(Queues { urgent: from_urgent, ordinary: from_ordinary }).await;
+            let reason = this.run(Queues { urgent: from_urgent, ordinary: from_ordinary }).await;
             this.phase.send_replace(Phase::Ended(reason));
             lock(&this.waiting).clear();
         });
@@ -115,11 +115,11 @@ impl Child {
     }
 
     pub(super) fn has_served(&self) -> bool {
-        self.dialect.get().is_some()
+        self.negotiated.get().is_some()
     }
 
     pub(super) fn delay_cause(&self) -> Option<String> {
-        let Launch { program, framing, .. } = &*self.launch;
+        let ChildSpec { program, framing, .. } = &*self.spec;
         let cure = if *framing == Framing::Lsp { NEWLINE_CURE } else { LSP_CURE };
         (*self.phase.borrow() == Phase::Starting)
             .then(|| format!("{program} has not answered the handshake{cure}"))
@@ -158,8 +158,8 @@ impl Child {
     }
 
     /// Serves the process until it ends or must be ended, and says why. Its whole group dies on return.
-    async fn live(&self, queues: Queues) -> String {
-        let Launch { program, args, environment, shutdown_timeout, .. } = &*self.launch;
+    async fn run(&self, queues: Queues) -> String {
+        let ChildSpec { program, args, environment, shutdown_timeout, .. } = &*self.spec;
         let mut command = Command::new(program);
         command.args(args).env_clear().envs(environment);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -172,44 +172,44 @@ impl Child {
         let ((stdin, stdout), stderr) = pipes.expect("all three are piped");
         let exit = async {
             let status = process.wait().await;
-            sleep(if self.closing.is_cancelled() { Duration::ZERO } else { LAST_WORDS }).await;
+            sleep(if self.closing.is_cancelled() { Duration::ZERO } else { EXIT_WAIT }).await;
             status.map_or_else(|error| error.to_string(), |status| format!("ended ({status})"))
         };
-        let overstay = async {
+        let shutdown_expired = async {
             self.closing.cancelled().await;
             sleep(*shutdown_timeout).await;
         };
-        let fate = tokio::select! {
+        let reason = tokio::select! {
             biased;
-            fate = exit => fate,
-            fate = self.write(stdin, queues) => fate,
-            fate = self.read(stdout) => fate,
-            fate = self.attend() => fate,
-            () = overstay => "was shut down".to_owned(),
-            never = self.keep_last_words(stderr) => match never {},
+            reason = exit => reason,
+            reason = self.write(stdin, queues) => reason,
+            reason = self.read(stdout) => reason,
+            reason = self.supervise() => reason,
+            () = shutdown_expired => "was shut down".to_owned(),
+            never = self.keep_stderr(stderr) => match never {},
         };
         if self.has_served() {
-            return format!("{program} {fate}");
+            return format!("{program} {reason}");
         }
         // A server that reads lines may meet our header with silence, with an error, or by exiting.
-        let cure = if self.launch.framing == Framing::Lsp { NEWLINE_CURE } else { "" };
-        format!("{program} {fate}{cure}{}", self.last_words())
+        let cure = if self.spec.framing == Framing::Lsp { NEWLINE_CURE } else { "" };
+        format!("{program} {reason}{cure}{}", self.stderr_tail())
     }
 
     /// Whether a frame is still wanted is decided just before its first byte, and it is then written whole (S3).
     async fn write(&self, mut stdin: ChildStdin, mut queues: Queues) -> String {
         loop {
-            let Outgoing { frame, request } = tokio::select! {
+            let QueuedFrame { frame, request } = tokio::select! {
                 biased;
                 Some(outgoing) = queues.urgent.recv() => outgoing,
                 () = self.closing.cancelled() => break,
                 Some(outgoing) = queues.ordinary.recv() => outgoing,
             };
             match request {
-                Some((id, recall)) if recall.is_cancelled() => self.deliver(id, Err(recalled())),
+                Some((id, withdrawn)) if withdrawn.is_cancelled() => self.deliver(id, Err(withdrawn_error())),
                 Some((id, _)) if !lock(&self.waiting).contains_key(&id) => {}
                 _ if stdin.write_all(&frame).await.is_ok() => {}
-                _ => return soon("closed its input").await,
+                _ => return unless_it_exits("closed its input").await,
             }
         }
         drop(stdin);
@@ -220,9 +220,9 @@ impl Child {
         let mut stdout = BufReader::new(stdout);
         let (mut strays, mut since) = (0, Instant::now());
         loop {
-            let message = match self.launch.framing.read(&mut stdout, self.launch.answer_limit).await {
+            let message = match self.spec.framing.read(&mut stdout, self.spec.answer_limit).await {
                 Ok(Some(message)) => message,
-                Ok(None) => return soon("closed its output").await,
+                Ok(None) => return unless_it_exits("closed its output").await,
                 Err(error) => return format!("was killed: {error}"),
             };
             if let Some(id) = protocol::answered_id(&message)
@@ -261,39 +261,40 @@ impl Child {
         memory.borrow(bytes).map_err(|full| ConnectorError::Unanswered(full.to_string()))
     }
 
-    /// Shakes hands, and from then on settles each doubt with a ping.
-    async fn attend(&self) -> String {
-        if let Err(fate) = self.shake_hands().await {
-            return fate;
+    /// Makes the handshake. From then on, it pings the server whenever a request has been given up.
+    async fn supervise(&self) -> String {
+        if let Err(reason) = self.initialize().await {
+            return reason;
         }
         self.pass(Phase::Starting, Phase::Ready);
         loop {
-            self.reach(|phase| *phase == Phase::Doubted).await;
-            let answered = timeout(PING_TIMEOUT, self.ask("ping", json!({}), &Flight::call())).await.is_ok();
+            self.reach(|phase| *phase == Phase::Probing).await;
+            let answered =
+                timeout(PING_TIMEOUT, self.ask("ping", json!({}), &Dispatch::call())).await.is_ok();
             // A server that takes one request at a time may be busy with another run's.
-            if !answered && !lock(&self.waiting).values().any(|waiter| waiter.lane == Lane::Call) {
+            if !answered && !lock(&self.waiting).values().any(|waiter| waiter.kind == RequestKind::Call) {
                 return "was killed: it stopped answering".to_owned();
             }
-            self.pass(Phase::Doubted, Phase::Ready);
+            self.pass(Phase::Probing, Phase::Ready);
         }
     }
 
-    async fn shake_hands(&self) -> Result<(), String> {
-        let Launch { hello, init_timeout, framing, .. } = &*self.launch;
+    async fn initialize(&self) -> Result<(), String> {
+        let ChildSpec { client_info, init_timeout, framing, .. } = &*self.spec;
         let answer =
-            timeout(*init_timeout, self.request("initialize", hello.params(), &Flight::call())).await;
+            timeout(*init_timeout, self.request("initialize", client_info.params(), &Dispatch::call())).await;
         let cure = if *framing == Framing::Newline { LSP_CURE } else { "" };
-        let dialect = answer
+        let negotiated = answer
             .map_err(|_| format!("did not answer within {init_timeout:?}{cure}"))?
-            .and_then(|answer| hello.agree(answer))
+            .and_then(|answer| client_info.agree(answer))
             .map_err(|error| format!("refused the handshake: {error}"))?;
-        if !self.dialect.get_or_init(|| dialect).is_stateless() {
+        if !self.negotiated.get_or_init(|| negotiated).is_stateless() {
             self.notify(&protocol::initialized());
         }
         Ok(())
     }
 
-    async fn keep_last_words(&self, mut stderr: ChildStderr) -> Infallible {
+    async fn keep_stderr(&self, mut stderr: ChildStderr) -> Infallible {
         let mut chunk = vec![0; 4096];
         while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
             let mut kept = lock(&self.stderr);
@@ -305,7 +306,7 @@ impl Child {
     }
 
     /// Where the start is lost, so that it might be the end of a secret, only the last whole line is given.
-    fn last_words(&self) -> String {
+    fn stderr_tail(&self) -> String {
         let kept = lock(&self.stderr);
         let words = String::from_utf8_lossy(&kept);
         let last_line = || words.trim_end().rsplit_once('\n').map_or("", |(_, line)| line);
@@ -324,30 +325,35 @@ impl Child {
     fn notify(&self, message: &Value) {
         if self.urgent.capacity() > QUEUE / 2 {
             let _ =
-                self.urgent.try_send(Outgoing { frame: self.launch.framing.encode(message), request: None });
+                self.urgent.try_send(QueuedFrame { frame: self.spec.framing.encode(message), request: None });
         }
     }
 
     fn give_up(&self, id: u64) {
         self.notify(&protocol::cancellation(id));
-        self.pass(Phase::Ready, Phase::Doubted);
+        self.pass(Phase::Ready, Phase::Probing);
     }
 
-    async fn request(&self, method: &str, params: Value, flight: &Flight) -> Result<Answer, ConnectorError> {
+    async fn request(
+        &self,
+        method: &str,
+        params: Value,
+        dispatch: &Dispatch,
+    ) -> Result<Answer, ConnectorError> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (sender, mut answer) = oneshot::channel();
         lock(&self.waiting)
-            .insert(id, Waiter { lane: flight.lane, memory: Borrower::current(), answer: sender });
-        let _entry = Entry { child: self, id, recall: &flight.recall };
+            .insert(id, Waiter { kind: dispatch.kind, memory: Borrower::current(), answer: sender });
+        let _pending = PendingRequest { child: self, id, withdrawn: &dispatch.withdrawn };
 
-        // One pipe keeps order, and a stop that passes this request in the queue has recalled it first.
-        flight.arrived.cancel();
-        let frame = self.launch.framing.encode(&protocol::request(id, method, params));
-        let queue = if flight.lane == Lane::Stop { &self.urgent } else { &self.ordinary };
-        if queue.send(Outgoing { frame, request: Some((id, flight.recall.clone())) }).await.is_err() {
+        // One pipe keeps order, and a stop that passes this request in the queue has withdrawn it first.
+        dispatch.arrived.cancel();
+        let frame = self.spec.framing.encode(&protocol::request(id, method, params));
+        let queue = if dispatch.kind == RequestKind::Stop { &self.urgent } else { &self.ordinary };
+        if queue.send(QueuedFrame { frame, request: Some((id, dispatch.withdrawn.clone())) }).await.is_err() {
             return Err(ConnectorError::Unavailable(self.ended().await));
         }
-        let answer = match flight.recall.run_until_cancelled(&mut answer).await {
+        let answer = match dispatch.withdrawn.run_until_cancelled(&mut answer).await {
             Some(answer) => answer,
             None => {
                 self.give_up(id);
@@ -356,7 +362,7 @@ impl Child {
         };
         match answer {
             Ok(answer) => answer,
-            Err(_) => Err(ConnectorError::Unanswered(self.ended().await + &self.last_words())),
+            Err(_) => Err(ConnectorError::Unanswered(self.ended().await + &self.stderr_tail())),
         }
     }
 }
@@ -364,33 +370,33 @@ impl Child {
 #[async_trait]
 impl Server for Child {
     fn answer_limit(&self) -> usize {
-        self.launch.answer_limit
+        self.spec.answer_limit
     }
 
-    async fn ask(&self, method: &str, params: Value, flight: &Flight) -> Result<Answer, ConnectorError> {
+    async fn ask(&self, method: &str, params: Value, dispatch: &Dispatch) -> Result<Answer, ConnectorError> {
         let starting = || ConnectorError::Unavailable("the server is starting".into());
-        self.request(method, self.dialect.get().ok_or_else(starting)?.complete(params), flight).await
+        self.request(method, self.negotiated.get().ok_or_else(starting)?.complete(params), dispatch).await
     }
 }
 
 /// A request's place among those that wait. Dropped before the answer, it cancels the request.
-struct Entry<'a> {
+struct PendingRequest<'a> {
     child: &'a Child,
     id: u64,
-    recall: &'a CancellationToken,
+    withdrawn: &'a CancellationToken,
 }
 
-impl Drop for Entry<'_> {
+impl Drop for PendingRequest<'_> {
     fn drop(&mut self) {
         let was_waiting = lock(&self.child.waiting).remove(&self.id).is_some();
-        if was_waiting && !self.recall.is_cancelled() {
+        if was_waiting && !self.withdrawn.is_cancelled() {
             self.child.give_up(self.id);
         }
     }
 }
 
-/// Gives `fate` unless the process's exit, which says more, follows shortly.
-async fn soon(fate: &str) -> String {
-    sleep(LAST_WORDS * 3).await;
-    fate.to_owned()
+/// Gives `reason` unless the process's exit, which says more, follows shortly.
+async fn unless_it_exits(reason: &str) -> String {
+    sleep(EXIT_WAIT * 3).await;
+    reason.to_owned()
 }

@@ -12,20 +12,20 @@ use serde_json::Value;
 use skillrt_contracts::connector::{Connector, ConnectorError, ToolSpec};
 use tokio_util::task::TaskTracker;
 
-use super::protocol::{Hello, Server};
+use super::protocol::{ClientInfo, Server};
 use super::session::{Origin, Session};
-use crate::entry::class::{Config, Setup, Stop, Tool};
-use crate::entry::config::{Mistake, Pattern};
+use crate::entry::class::{Config, Setup, StopSpec, ToolInfo};
+use crate::entry::config::{KeyError, Pattern};
 use crate::entry::motion::Motion;
 use crate::services::http::{Header, Headers, Http, WebUrl};
-use crate::services::rules::{Keepalive, OnAbort, Rules, ToolRules};
-use crate::services::service::{Flight, Invocation, Service, ServiceConnector, lock};
+use crate::services::rules::{Keepalive, OnAbort, ServiceRules, ToolRules};
+use crate::services::service::{Dispatch, Service, ServiceConnector, ToolCall, lock};
 use crate::tls::TlsFiles;
 
 pub(crate) const CLASS: &str = "HttpMcpConnector";
 const DEFAULT_POOL_SIZE: usize = 64;
 /// How long closing waits for cancellations and the ends of sessions to be delivered.
-const FAREWELL: Duration = Duration::from_millis(500);
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -49,9 +49,9 @@ pub(crate) struct HttpMcpConfig {
 }
 
 impl HttpMcpConfig {
-    fn rules(&self) -> Rules {
+    fn rules(&self) -> ServiceRules {
         let Self { on_abort, keepalive, fault, tools, .. } = self.clone();
-        Rules { on_abort, keepalive, fault, tools }
+        ServiceRules { on_abort, keepalive, fault, tools }
     }
 
     fn tls_files(&self) -> TlsFiles {
@@ -61,27 +61,27 @@ impl HttpMcpConfig {
 }
 
 impl Config for HttpMcpConfig {
-    fn tools(&self) -> Option<Vec<Tool>> {
+    fn tools(&self) -> Option<Vec<ToolInfo>> {
         None
     }
 
-    fn stop(&self) -> Option<Stop> {
+    fn stop(&self) -> Option<StopSpec> {
         self.rules().stop()
     }
 
-    fn check(&self, motion: Option<&Motion>) -> Result<(), Mistake> {
+    fn check(&self, motion: Option<&Motion>) -> Result<(), KeyError> {
         self.tls_files()
             .check(self.endpoint.is_encrypted())
-            .map_err(|error| Mistake::at("endpoint", error))?;
+            .map_err(|error| KeyError::without_cure(&["endpoint"], error))?;
         self.rules().check("tools", motion)
     }
 
-    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, Mistake> {
+    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, KeyError> {
         let (name, version) = (self.client_name.as_deref(), self.client_version.as_deref());
         let origin = Arc::new(Origin {
             http: Http::new(self.endpoint.is_encrypted(), self.tls_files(), setup.context),
             url: self.endpoint.url(),
-            hello: Hello::new(name, version, self.protocol_version.as_deref()),
+            client_info: ClientInfo::new(name, version, self.protocol_version.as_deref()),
             notices: TaskTracker::new(),
         });
         let anonymous = Arc::new(Session::new(Arc::clone(&origin), self.headers.0.clone()));
@@ -100,8 +100,8 @@ struct HttpMcp {
 }
 
 impl HttpMcp {
-    fn session(&self, invocation: &Invocation) -> Result<Arc<Session>, ConnectorError> {
-        let Some((header, author)) = self.config.identity_header.as_ref().zip(invocation.author.as_ref())
+    fn session(&self, tool_call: &ToolCall) -> Result<Arc<Session>, ConnectorError> {
+        let Some((header, author)) = self.config.identity_header.as_ref().zip(tool_call.author.as_ref())
         else {
             return Ok(Arc::clone(&self.anonymous));
         };
@@ -128,23 +128,23 @@ impl Service for HttpMcp {
         self.anonymous.list_tools().await
     }
 
-    fn check(&self, invocation: &Invocation) -> Result<(), ConnectorError> {
-        self.session(invocation).map(drop)
+    fn check(&self, tool_call: &ToolCall) -> Result<(), ConnectorError> {
+        self.session(tool_call).map(drop)
     }
 
-    async fn send(&self, invocation: &Invocation, flight: &Flight) -> Result<Value, ConnectorError> {
-        self.session(invocation)?.call_tool(invocation, flight).await
+    async fn send(&self, tool_call: &ToolCall, dispatch: &Dispatch) -> Result<Value, ConnectorError> {
+        self.session(tool_call)?.call_tool(tool_call, dispatch).await
     }
 
     async fn close(&self) {
         self.origin.notices.close();
         let sessions = std::mem::take(&mut *lock(&self.by_author));
-        let farewell = async {
+        let closing = async {
             self.origin.notices.wait().await;
             sessions.values().chain([&self.anonymous]).for_each(|session| session.end());
             self.origin.notices.wait().await;
         };
         // A server that is too slow will expire the sessions by itself.
-        let _ = tokio::time::timeout(FAREWELL, farewell).await;
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, closing).await;
     }
 }

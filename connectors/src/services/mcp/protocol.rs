@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use skillrt_contracts::connector::{ConnectorError, ToolSpec};
 
-use crate::services::service::{Flight, Invocation};
+use crate::services::service::{Dispatch, ToolCall};
 use crate::services::{check_json, json_or_text, quote};
 
 /// The last revision that has a handshake. A server that is older answers with its own.
@@ -97,12 +97,12 @@ pub(super) fn cancellation(id: u64) -> Value {
 
 /// How we introduce ourselves.
 #[derive(Clone, Debug)]
-pub(super) struct Hello {
+pub(super) struct ClientInfo {
     client: Value,
     revision: String,
 }
 
-impl Hello {
+impl ClientInfo {
     pub(super) fn new(name: Option<&str>, version: Option<&str>, revision: Option<&str>) -> Self {
         let (name, version) = (name.unwrap_or("skillrt"), version.unwrap_or(env!("CARGO_PKG_VERSION")));
         let revision = revision.unwrap_or(HANDSHAKE_REVISION).to_owned();
@@ -115,7 +115,7 @@ impl Hello {
     }
 
     /// What the answer to `initialize` settles. A server that has no handshake is spoken to without one.
-    pub(super) fn agree(&self, answer: Answer) -> Result<Dialect, ConnectorError> {
+    pub(super) fn agree(&self, answer: Answer) -> Result<Negotiated, ConnectorError> {
         let revision = match answer {
             Ok(result) => result["protocolVersion"].as_str().unwrap_or(&self.revision).to_owned(),
             Err(RpcError { code: METHOD_NOT_FOUND | HEADER_MISMATCH | UNSUPPORTED_REVISION, .. }) => {
@@ -123,18 +123,18 @@ impl Hello {
             }
             Err(error) => return Err(error.into()),
         };
-        Ok(Dialect { client: self.client.clone(), revision })
+        Ok(Negotiated { client: self.client.clone(), revision })
     }
 }
 
 /// The revision that both ends speak.
 #[derive(Clone, Debug)]
-pub(super) struct Dialect {
+pub(super) struct Negotiated {
     client: Value,
     pub(super) revision: String,
 }
 
-impl Dialect {
+impl Negotiated {
     /// Revisions are dates, so they sort as text.
     pub(super) fn is_stateless(&self) -> bool {
         self.revision.as_str() >= STATELESS_REVISION
@@ -158,13 +158,13 @@ pub(super) trait Server: Sync {
     /// `maxValueBytes`.
     fn answer_limit(&self) -> usize;
 
-    /// Sends one request. Dropping the future, or recalling the flight, cancels it at the server.
-    async fn ask(&self, method: &str, params: Value, flight: &Flight) -> Result<Answer, ConnectorError>;
+    /// Sends one request. Dropping the future, or withdrawing it, cancels it at the server.
+    async fn ask(&self, method: &str, params: Value, dispatch: &Dispatch) -> Result<Answer, ConnectorError>;
 
     async fn list_tools(&self) -> Result<Vec<ToolSpec>, ConnectorError> {
         let (mut tools, mut params) = (Vec::new(), json!({}));
         for _ in 0..MAX_TOOL_PAGES {
-            let page = self.ask("tools/list", params, &Flight::call()).await??;
+            let page = self.ask("tools/list", params, &Dispatch::call()).await??;
             let listed = page["tools"].as_array().ok_or_else(|| nonsense("lists no tools"))?;
             tools.extend(listed.iter().filter_map(tool_spec));
             let Some(cursor) = page["nextCursor"].as_str().filter(|cursor| !cursor.is_empty()) else {
@@ -175,12 +175,12 @@ pub(super) trait Server: Sync {
         Err(nonsense(&format!("goes on for more than {MAX_TOOL_PAGES} pages")))
     }
 
-    async fn call_tool(&self, invocation: &Invocation, flight: &Flight) -> Result<Value, ConnectorError> {
-        let mut params = json!({ "name": invocation.tool, "arguments": invocation.args });
-        if let Some(epoch) = flight.epoch {
+    async fn call_tool(&self, tool_call: &ToolCall, dispatch: &Dispatch) -> Result<Value, ConnectorError> {
+        let mut params = json!({ "name": tool_call.tool, "arguments": tool_call.args });
+        if let Some(epoch) = dispatch.epoch {
             params["_meta"] = json!({ "skillrt/epoch": epoch });
         }
-        tool_value(self.ask("tools/call", params, flight).await??, self.answer_limit())
+        tool_value(self.ask("tools/call", params, dispatch).await??, self.answer_limit())
     }
 }
 

@@ -21,9 +21,9 @@ use tokio_util::task::TaskTracker;
 use url::Url;
 
 use super::framing::read_event;
-use super::protocol::{self, Answer, Dialect, Hello, Incoming, Server, nonsense};
+use super::protocol::{self, Answer, ClientInfo, Incoming, Negotiated, Server, nonsense};
 use crate::services::http::{self, Header, Http};
-use crate::services::service::{Flight, OPEN_TIMEOUT, lock, recalled};
+use crate::services::service::{Dispatch, OPEN_TIMEOUT, lock, withdrawn_error};
 
 const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
 const REVISION: Header = Header(HeaderName::from_static("mcp-protocol-version"));
@@ -37,7 +37,7 @@ const MAX_NOTICES: usize = 64;
 pub(super) struct Origin {
     pub(super) http: Http,
     pub(super) url: Url,
-    pub(super) hello: Hello,
+    pub(super) client_info: ClientInfo,
     /// Messages whose answer nobody waits for.
     pub(super) notices: TaskTracker,
 }
@@ -46,13 +46,13 @@ pub(super) struct Session {
     origin: Arc<Origin>,
     headers: HeaderMap,
     /// Replaced by an empty cell when the server has forgotten the session.
-    terms: Mutex<Arc<OnceCell<Terms>>>,
+    terms: Mutex<Arc<OnceCell<Handshake>>>,
     next_id: AtomicU64,
 }
 
 /// What the handshake settled.
-struct Terms {
-    dialect: Dialect,
+struct Handshake {
+    negotiated: Negotiated,
     headers: HeaderMap,
 }
 
@@ -85,51 +85,53 @@ impl Session {
         if let (Ok(runtime), true) = (Handle::try_current(), origin.notices.len() < MAX_NOTICES) {
             self.origin
                 .notices
-                .spawn_on(async move { origin.http.fetch(request, &Flight::call()).await }, &runtime);
+                .spawn_on(async move { origin.http.fetch(request, &Dispatch::call()).await }, &runtime);
         }
     }
 
-    async fn shake_hands(&self, flight: &Flight) -> Result<Terms, ConnectorError> {
-        let Origin { http, hello, .. } = &*self.origin;
-        let flight = Flight::new(flight.lane, None, CancellationToken::new());
-        let request = self.post(&self.headers, &protocol::request(0, "initialize", hello.params()));
-        let response = http.send(request, &flight).await?;
+    async fn initialize(&self, dispatch: &Dispatch) -> Result<Handshake, ConnectorError> {
+        let Origin { http, client_info, .. } = &*self.origin;
+        let dispatch = Dispatch::new(dispatch.kind, None, CancellationToken::new());
+        let request = self.post(&self.headers, &protocol::request(0, "initialize", client_info.params()));
+        let response = http.send(request, &dispatch).await?;
         let mut headers = self.headers.clone();
         headers.extend(response.headers().get(SESSION_ID).map(|id| (SESSION_ID, id.clone())));
-        let dialect = hello.agree(self.read_answer(response, 0, &headers).await?)?;
-        REVISION.set(&mut headers, &dialect.revision).map_err(ConnectorError::Unavailable)?;
-        if !dialect.is_stateless() {
-            let response = http.send(self.post(&headers, &protocol::initialized()), &flight).await?;
+        let negotiated = client_info.agree(self.read_answer(response, 0, &headers).await?)?;
+        REVISION.set(&mut headers, &negotiated.revision).map_err(ConnectorError::Unavailable)?;
+        if !negotiated.is_stateless() {
+            let response = http.send(self.post(&headers, &protocol::initialized()), &dispatch).await?;
             http.body(response).await?;
         }
-        Ok(Terms { dialect, headers })
+        Ok(Handshake { negotiated, headers })
     }
 
     async fn agreed<'a>(
         &self,
-        cell: &'a OnceCell<Terms>,
-        flight: &Flight,
-    ) -> Result<&'a Terms, ConnectorError> {
-        let handshake = tokio::time::timeout(OPEN_TIMEOUT, cell.get_or_try_init(|| self.shake_hands(flight)));
-        let cause = match flight.recall.run_until_cancelled(handshake).await.ok_or_else(recalled)? {
-            Ok(Ok(terms)) => return Ok(terms),
-            Ok(Err(unreachable @ ConnectorError::Unavailable(_))) => return Err(unreachable),
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => format!("no answer within {OPEN_TIMEOUT:?}"),
-        };
+        cell: &'a OnceCell<Handshake>,
+        dispatch: &Dispatch,
+    ) -> Result<&'a Handshake, ConnectorError> {
+        let handshake =
+            tokio::time::timeout(OPEN_TIMEOUT, cell.get_or_try_init(|| self.initialize(dispatch)));
+        let cause =
+            match dispatch.withdrawn.run_until_cancelled(handshake).await.ok_or_else(withdrawn_error)? {
+                Ok(Ok(terms)) => return Ok(terms),
+                Ok(Err(unreachable @ ConnectorError::Unavailable(_))) => return Err(unreachable),
+                Ok(Err(error)) => error.to_string(),
+                Err(_) => format!("no answer within {OPEN_TIMEOUT:?}"),
+            };
         Err(ConnectorError::Unavailable(format!("the MCP handshake failed: {cause}")))
     }
 
     /// Returns `None` if the server has forgotten the session, and so did not act on the request.
     async fn exchange(
         &self,
-        terms: &Terms,
+        terms: &Handshake,
         id: u64,
         message: &Value,
-        flight: &Flight,
+        dispatch: &Dispatch,
     ) -> Result<Option<Answer>, ConnectorError> {
         let mut exchange = pin!(async {
-            let response = self.origin.http.send(self.post(&terms.headers, message), flight).await?;
+            let response = self.origin.http.send(self.post(&terms.headers, message), dispatch).await?;
             if terms.headers.contains_key(SESSION_ID)
                 && matches!(response.status(), StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST)
             {
@@ -137,12 +139,12 @@ impl Session {
             }
             // Any other status may be a gateway's, which says nothing of the server.
             if response.status().is_success() {
-                flight.arrived.cancel();
+                dispatch.arrived.cancel();
             }
             self.read_answer(response, id, &terms.headers).await.map(Some)
         });
         let mut cancellation = Cancellation { session: self, terms, id: Some(id) };
-        if let Some(answer) = flight.recall.run_until_cancelled(&mut exchange).await {
+        if let Some(answer) = dispatch.withdrawn.run_until_cancelled(&mut exchange).await {
             cancellation.id = None;
             return answer;
         }
@@ -192,13 +194,13 @@ impl Server for Session {
         self.origin.http.answer_limit()
     }
 
-    async fn ask(&self, method: &str, params: Value, flight: &Flight) -> Result<Answer, ConnectorError> {
+    async fn ask(&self, method: &str, params: Value, dispatch: &Dispatch) -> Result<Answer, ConnectorError> {
         for _ in 0..2 {
             let cell = Arc::clone(&lock(&self.terms));
-            let terms = self.agreed(&cell, flight).await?;
+            let terms = self.agreed(&cell, dispatch).await?;
             let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-            let message = protocol::request(id, method, terms.dialect.complete(params.clone()));
-            if let Some(answer) = self.exchange(terms, id, &message, flight).await? {
+            let message = protocol::request(id, method, terms.negotiated.complete(params.clone()));
+            if let Some(answer) = self.exchange(terms, id, &message, dispatch).await? {
                 return Ok(answer);
             }
             let mut current = lock(&self.terms);
@@ -213,7 +215,7 @@ impl Server for Session {
 /// Cancels request `id` at the server when dropped. Closing the connection alone does not, before MCP's stateless revision.
 struct Cancellation<'a> {
     session: &'a Session,
-    terms: &'a Terms,
+    terms: &'a Handshake,
     id: Option<u64>,
 }
 

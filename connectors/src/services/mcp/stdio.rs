@@ -11,14 +11,16 @@ use serde_json::Value;
 use skillrt_contracts::connector::{Connector, ConnectorError, ToolSpec};
 use tokio::runtime::Handle;
 
-use super::child::{Child, Launch};
+use super::child::{Child, ChildSpec};
 use super::framing::Framing;
-use super::protocol::{Hello, Server};
-use crate::entry::class::{Config, Setup, Stop, Tool};
-use crate::entry::config::{Millis, Mistake, Pattern};
+use super::protocol::{ClientInfo, Server};
+use crate::entry::class::{Config, Setup, StopSpec, ToolInfo};
+use crate::entry::config::{KeyError, Millis, Pattern};
 use crate::entry::motion::Motion;
-use crate::services::rules::{Keepalive, OnAbort, Rules, ToolRules};
-use crate::services::service::{Flight, Invocation, Lane, OPEN_TIMEOUT, Service, ServiceConnector, lock};
+use crate::services::rules::{Keepalive, OnAbort, ServiceRules, ToolRules};
+use crate::services::service::{
+    Dispatch, OPEN_TIMEOUT, RequestKind, Service, ServiceConnector, ToolCall, lock,
+};
 
 pub(crate) const CLASS: &str = "RemoteMcpConnector";
 const DEFAULT_SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(500);
@@ -44,14 +46,14 @@ pub(crate) struct StdioMcpConfig {
 }
 
 impl StdioMcpConfig {
-    fn rules(&self) -> Rules {
+    fn rules(&self) -> ServiceRules {
         let Self { on_abort, keepalive, fault, tools, .. } = self.clone();
-        Rules { on_abort, keepalive, fault, tools }
+        ServiceRules { on_abort, keepalive, fault, tools }
     }
 }
 
 impl Config for StdioMcpConfig {
-    fn tools(&self) -> Option<Vec<Tool>> {
+    fn tools(&self) -> Option<Vec<ToolInfo>> {
         None
     }
 
@@ -60,20 +62,20 @@ impl Config for StdioMcpConfig {
         "RemoteMcpDispatchError"
     }
 
-    fn stop(&self) -> Option<Stop> {
+    fn stop(&self) -> Option<StopSpec> {
         self.rules().stop()
     }
 
-    fn check(&self, motion: Option<&Motion>) -> Result<(), Mistake> {
+    fn check(&self, motion: Option<&Motion>) -> Result<(), KeyError> {
         if self.command.trim().is_empty() {
-            return Err(Mistake::at("command", "this is empty; name the program that serves MCP"));
+            return Err(KeyError::new(&["command"], "this is empty", "name the program that serves MCP"));
         }
         self.rules().check("tools", motion)
     }
 
-    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, Mistake> {
+    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, KeyError> {
         let inherited = setup.context.environment.iter().filter(|(name, _)| !is_the_runtimes_own(name));
-        let launch = Launch {
+        let spec = ChildSpec {
             program: self.command.clone(),
             args: self.args.clone(),
             environment: inherited
@@ -81,13 +83,13 @@ impl Config for StdioMcpConfig {
                 .map(|(name, value)| (name.clone(), value.clone()))
                 .collect(),
             framing: self.framing,
-            hello: Hello::new(None, None, None),
+            client_info: ClientInfo::new(None, None, None),
             init_timeout: self.init_timeout_ms.map_or(OPEN_TIMEOUT, |millis| millis.0),
             shutdown_timeout: self.shutdown_timeout_ms.map_or(DEFAULT_SHUTDOWN_TIMEOUT, |millis| millis.0),
             answer_limit: setup.context.limits.value,
         };
         let service = StdioMcp {
-            launch: Arc::new(launch),
+            spec: Arc::new(spec),
             call_timeout: self.call_timeout_ms.map(|millis| millis.0),
             links: setup.actuator.is_some().then(|| setup.context.links.clone()),
             child: Mutex::new(None),
@@ -102,7 +104,7 @@ fn is_the_runtimes_own(variable: &str) -> bool {
 }
 
 struct StdioMcp {
-    launch: Arc<Launch>,
+    spec: Arc<ChildSpec>,
     call_timeout: Option<Duration>,
     /// Where an actuator's child is served. Any other is served beside the runs, so that its output delays no stop.
     links: Option<Handle>,
@@ -120,7 +122,7 @@ impl StdioMcp {
         let mut slot = lock(&self.child);
         slot.take_if(|child| child.has_ended());
         let runtime = self.links.clone().unwrap_or_else(Handle::current);
-        Arc::clone(slot.get_or_insert_with(|| Child::start(Arc::clone(&self.launch), &runtime)))
+        Arc::clone(slot.get_or_insert_with(|| Child::start(Arc::clone(&self.spec), &runtime)))
     }
 
     async fn running(&self) -> Result<Arc<Child>, ConnectorError> {
@@ -133,8 +135,8 @@ impl StdioMcp {
     }
 
     /// Only an actuator's driver starts its child, since a new one must be sent the stop before all else.
-    async fn for_lane(&self, lane: Lane) -> Result<Arc<Child>, ConnectorError> {
-        if lane == Lane::Call && self.links.is_none() { self.running().await } else { self.current() }
+    async fn child_for(&self, kind: RequestKind) -> Result<Arc<Child>, ConnectorError> {
+        if kind == RequestKind::Call && self.links.is_none() { self.running().await } else { self.current() }
     }
 }
 
@@ -156,13 +158,13 @@ impl Service for StdioMcp {
     }
 
     async fn tools(&self) -> Result<Vec<ToolSpec>, ConnectorError> {
-        self.for_lane(Lane::Call).await?.list_tools().await
+        self.child_for(RequestKind::Call).await?.list_tools().await
     }
 
-    async fn send(&self, invocation: &Invocation, flight: &Flight) -> Result<Value, ConnectorError> {
-        let child = self.for_lane(flight.lane).await?;
+    async fn send(&self, tool_call: &ToolCall, dispatch: &Dispatch) -> Result<Value, ConnectorError> {
+        let child = self.child_for(dispatch.kind).await?;
         let limit = self.call_timeout.unwrap_or(Duration::MAX);
-        let answer = tokio::time::timeout(limit, child.call_tool(invocation, flight)).await;
+        let answer = tokio::time::timeout(limit, child.call_tool(tool_call, dispatch)).await;
         answer
             .map_err(|_| ConnectorError::Unanswered(format!("no answer within callTimeoutMs ({limit:?})")))?
     }

@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use skillrt_contracts::connector::{Args, ToolSpec};
 
 use crate::entry::args::ArgSchemas;
-use crate::entry::config::Mistake;
+use crate::entry::config::KeyError;
 use crate::services::http::{self, WebUrl};
 use crate::services::rules::ToolRules;
 
@@ -67,20 +67,25 @@ impl Endpoint {
         ToolSpec { name: name.to_owned(), input_schema, ..ToolSpec::default() }
     }
 
-    pub(super) fn check(&self, is_actuator: bool) -> Result<(), Mistake> {
+    pub(super) fn check(&self, is_actuator: bool) -> Result<(), KeyError> {
         let literal = PLACEHOLDER.replace_all(&self.path, "/");
         if !self.path.starts_with('/') || literal.contains(['{', '}', '#']) {
-            return Err(Mistake::at(
-                "path",
-                "write a path that starts with /, such as \"/axes/{axis}/move\"",
+            return Err(KeyError::new(
+                &["path"],
+                "this is not a path",
+                "write one that starts with /, such as \"/axes/{axis}/move\"",
             ));
         }
         let is_undeclared = |name: &&str| self.args.as_ref().is_some_and(|args| !args.0.contains_key(*name));
         if let Some(name) = self.placeholders().find(is_undeclared) {
-            return Err(Mistake::at("path", format!("the path takes `{name}`; add it to `args`")));
+            return Err(KeyError::new(&["path"], format!("the path takes `{name}`"), "add it to `args`"));
         }
         if self.input_schema.is_some() && (is_actuator || self.args.is_some()) {
-            return Err(Mistake::at("inputSchema", "its limits would not be enforced; write them as `args`"));
+            return Err(KeyError::new(
+                &["inputSchema"],
+                "its limits would not be enforced",
+                "write them as `args`",
+            ));
         }
         Ok(())
     }

@@ -17,10 +17,10 @@ use skillrt_contracts::connector::{Connector, ConnectorError, ToolSpec};
 use self::endpoint::Endpoint;
 use super::http::{Header, Headers, Http, WebUrl};
 use super::json_or_text;
-use super::rules::{Keepalive, OnAbort, Rules};
-use super::service::{Flight, Invocation, Service, ServiceConnector};
-use crate::entry::class::{Config, Context, Setup, Stop, Tool};
-use crate::entry::config::{self, Millis, Mistake, Pattern};
+use super::rules::{Keepalive, OnAbort, ServiceRules};
+use super::service::{Dispatch, Service, ServiceConnector, ToolCall};
+use crate::entry::class::{Config, Context, Setup, StopSpec, ToolInfo};
+use crate::entry::config::{self, KeyError, Millis, Pattern};
 use crate::entry::motion::Motion;
 use crate::tls::TlsFiles;
 
@@ -59,9 +59,9 @@ enum AuthScheme {
 }
 
 impl RestConfig {
-    fn rules(&self) -> Rules {
+    fn rules(&self) -> ServiceRules {
         let tools = self.endpoints.iter().map(|(name, endpoint)| (name.clone(), endpoint.rules())).collect();
-        Rules {
+        ServiceRules {
             on_abort: self.on_abort.clone(),
             keepalive: self.keepalive.clone(),
             fault: self.fault.clone(),
@@ -79,13 +79,17 @@ impl RestConfig {
     }
 
     /// The headers of every request, with the token among them.
-    fn common_headers(&self, context: &Context) -> Result<HeaderMap, Mistake> {
+    fn common_headers(&self, context: &Context) -> Result<HeaderMap, KeyError> {
         let mut headers = self.headers.0.clone();
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static("application/json"));
         let token = match (&self.auth_token, &self.auth_token_env_var) {
             (Some(token), _) => token.clone(),
             (None, Some(name)) => context.environment.get(name).cloned().ok_or_else(|| {
-                Mistake::at("authTokenEnvVar", format!("{name} is not set; export it, or put it in .env"))
+                KeyError::new(
+                    &["authTokenEnvVar"],
+                    format!("{name} is not set"),
+                    "export it, or put it in .env",
+                )
             })?,
             (None, None) => return Ok(headers),
         };
@@ -94,19 +98,19 @@ impl RestConfig {
             AuthScheme::Raw => token,
         };
         let header = self.auth_header.clone().unwrap_or(Header(AUTHORIZATION));
-        header.set(&mut headers, &value).map_err(|cause| Mistake::at("authToken", cause))?;
+        header.set(&mut headers, &value).map_err(|cause| KeyError::without_cure(&["authToken"], cause))?;
         Ok(headers)
     }
 
-    fn request(&self, invocation: &Invocation, headers: &HeaderMap) -> Result<Request, ConnectorError> {
-        let endpoint = self.endpoints.get(&invocation.tool).ok_or_else(|| {
+    fn request(&self, tool_call: &ToolCall, headers: &HeaderMap) -> Result<Request, ConnectorError> {
+        let endpoint = self.endpoints.get(&tool_call.tool).ok_or_else(|| {
             let known = config::quoted(self.endpoints.keys().map(String::as_str));
-            ConnectorError::Invalid(format!("there is no endpoint {:?}; there are {known}", invocation.tool))
+            ConnectorError::Invalid(format!("there is no endpoint {:?}; there are {known}", tool_call.tool))
         })?;
         let mut request = endpoint
-            .request(&self.base_url, invocation.args.clone(), headers)
+            .request(&self.base_url, tool_call.args.clone(), headers)
             .map_err(ConnectorError::Invalid)?;
-        if let Some((header, author)) = self.identity_header.as_ref().zip(invocation.author.as_ref()) {
+        if let Some((header, author)) = self.identity_header.as_ref().zip(tool_call.author.as_ref()) {
             header.set(request.headers_mut(), author).map_err(ConnectorError::Invalid)?;
         }
         *request.timeout_mut() = Some(self.timeout_ms.map_or(DEFAULT_TIMEOUT, |millis| millis.0));
@@ -115,33 +119,31 @@ impl RestConfig {
 }
 
 impl Config for RestConfig {
-    fn tools(&self) -> Option<Vec<Tool>> {
-        Some(self.rules().describe(self.offered_tools()).into_iter().map(Tool::from).collect())
+    fn tools(&self) -> Option<Vec<ToolInfo>> {
+        Some(self.rules().describe(self.offered_tools()).into_iter().map(ToolInfo::from).collect())
     }
 
-    fn stop(&self) -> Option<Stop> {
+    fn stop(&self) -> Option<StopSpec> {
         self.rules().stop()
     }
 
-    fn check(&self, motion: Option<&Motion>) -> Result<(), Mistake> {
+    fn check(&self, motion: Option<&Motion>) -> Result<(), KeyError> {
         self.tls_files()
             .check(self.base_url.is_encrypted())
-            .map_err(|error| Mistake::at("baseUrl", error))?;
+            .map_err(|error| KeyError::without_cure(&["baseUrl"], error))?;
         for (name, endpoint) in &self.endpoints {
-            endpoint.check(motion.is_some()).map_err(|mistake| mistake.within(name).within("endpoints"))?;
+            endpoint.check(motion.is_some()).map_err(|error| error.within(name).within("endpoints"))?;
         }
         let rules = self.rules();
         rules.check("endpoints", motion)?;
-        for (key, invocation) in
-            [("onAbort", rules.stop_invocation()?), ("keepalive", rules.keepalive_invocation()?)]
-        {
-            let request = invocation.map(|invocation| self.request(&invocation, &HeaderMap::new()));
-            request.transpose().map_err(|error| Mistake::at(key, error))?;
+        for (key, tool_call) in [("onAbort", rules.stop_call()?), ("keepalive", rules.keepalive_call()?)] {
+            let request = tool_call.map(|tool_call| self.request(&tool_call, &HeaderMap::new()));
+            request.transpose().map_err(|error| KeyError::without_cure(&[key], error))?;
         }
         Ok(())
     }
 
-    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, Mistake> {
+    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, KeyError> {
         let http = Http::new(self.base_url.is_encrypted(), self.tls_files(), setup.context);
         let rest = Rest { config: self.clone(), headers: self.common_headers(setup.context)?, http };
         ServiceConnector::start(CLASS, rest, self.rules(), setup)
@@ -160,12 +162,12 @@ impl Service for Rest {
         Ok(self.config.offered_tools())
     }
 
-    fn check(&self, invocation: &Invocation) -> Result<(), ConnectorError> {
-        self.config.request(invocation, &self.headers).map(drop)
+    fn check(&self, tool_call: &ToolCall) -> Result<(), ConnectorError> {
+        self.config.request(tool_call, &self.headers).map(drop)
     }
 
-    async fn send(&self, invocation: &Invocation, flight: &Flight) -> Result<Value, ConnectorError> {
-        let body = self.http.fetch(self.config.request(invocation, &self.headers)?, flight).await?;
+    async fn send(&self, tool_call: &ToolCall, dispatch: &Dispatch) -> Result<Value, ConnectorError> {
+        let body = self.http.fetch(self.config.request(tool_call, &self.headers)?, dispatch).await?;
         Ok(if body.is_empty() { Value::Null } else { json_or_text(&String::from_utf8_lossy(&body)) })
     }
 }

@@ -12,7 +12,7 @@ use super::rig::{Rig, TRANSPORTS, Transport};
 use super::*;
 use crate::conformance::{Example, Kit, Machine};
 use crate::services::http::{self, Http};
-use crate::services::service::{Flight, Lane};
+use crate::services::service::{Dispatch, RequestKind};
 
 struct Bench {
     rig: Rig,
@@ -116,11 +116,12 @@ async fn s3_an_mcp_command_in_flight_is_cancelled_at_the_server() {
 
 #[tokio::test]
 async fn s3_a_command_that_the_stop_overtook_is_stopped_again_before_any_other_is_sent() {
-    let bench = Bench::new(Transport::Rest, json!({})).await;
+    let bench = Bench::new(Transport::Rest, json!({ "stopBudgetMs": 1000 })).await;
     bench.cut_in_flight().await;
     let next = bench.begin().await;
     let let_through = async {
-        tokio::time::sleep(Duration::from_millis(100)).await;
+        // The stop is repeated, and the next run's command is held back, for as long as the first is not let through.
+        bench.rig.until("halt", bench.rig.count("halt") + 1).await;
         bench.rig.0.release.notify_one();
     };
     assert_eq!(tokio::join!(bench.drive(&next, json!({})), let_through).0, Ok(json!({})));
@@ -130,7 +131,7 @@ async fn s3_a_command_that_the_stop_overtook_is_stopped_again_before_any_other_i
     assert_eq!(
         epochs[0].1.unwrap() + 1,
         epochs[1].1.unwrap(),
-        "the device can tell the straggler by its epoch"
+        "the device can tell the late command by its epoch"
     );
 }
 
@@ -180,7 +181,8 @@ async fn s3_a_command_that_lands_after_its_request_timed_out_is_stopped_and_hold
 
     let next = bench.begin().await;
     assert_eq!(bench.drive(&next, json!({})).await, Ok(json!({})));
-    tokio::time::sleep(Duration::from_millis(200)).await;
+    // These keepalives span several of the intervals at which the stop was being repeated.
+    bench.rig.until("feed", bench.rig.count("feed") + 10).await;
     assert!(bench.rig.is_moving(), "no repeat stops the next run");
 }
 
@@ -191,14 +193,16 @@ async fn s3_a_command_that_is_still_connecting_is_given_up_at_the_stop() {
     let files = crate::tls::TlsFiles { ca_file: Some(certificates.path("ca.pem")), ..Default::default() };
     let url = format!("https://127.0.0.1:{port}").parse().unwrap();
     let request = http::request(reqwest::Method::POST, url, &Default::default(), None);
-    let (http, flight) =
-        (Http::new(true, files, &context()), Flight::new(Lane::Command, None, CancellationToken::new()));
-    let recall = async {
+    let (http, dispatch) = (
+        Http::new(true, files, &context()),
+        Dispatch::new(RequestKind::Command, None, CancellationToken::new()),
+    );
+    let withdrawn = async {
         let connection = listener.accept().await;
-        flight.recall.cancel();
+        dispatch.withdrawn.cancel();
         connection
     };
-    let error = tokio::join!(http.send(request, &flight), recall).0.unwrap_err();
+    let error = tokio::join!(http.send(request, &dispatch), withdrawn).0.unwrap_err();
     assert!(matches!(&error, ConnectorError::Unavailable(cause) if cause.contains("recalled")), "{error:?}");
 }
 
@@ -232,6 +236,7 @@ async fn s6_the_watchdog_is_fed_only_while_armed() {
     bench.rig.until("feed", 3).await;
     run.finish(Ending::Failed).await;
     let fed = bench.rig.count("feed");
+    // No event shows that a keepalive is not coming, so several intervals are watched.
     tokio::time::sleep(Duration::from_millis(100)).await;
     assert_eq!(bench.rig.count("feed"), fed);
 }

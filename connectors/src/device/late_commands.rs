@@ -1,31 +1,33 @@
 //! Keeps S3 on a link where a stop can overtake a command.
 //!
-//! A stop never waits for a command (S4). A command that has left and is not known to have arrived is then a
-//! *straggler*: the stop is repeated until it has arrived, and once more after that, and no new command is sent meanwhile.
-//! A command whose request has failed unanswered may also still arrive, and nothing will say so. For as long as a
-//! straggler would be awaited, the stop is repeated whenever no run is commanding.
+//! A stop never waits for a command (S4). So over HTTP a command that was sent before a stop can arrive after it, and set
+//! the machine moving again. While such a *late command* may still arrive, the stop is repeated and no new command is
+//! sent. Once it has arrived, the stop is sent once more.
+//!
+//! A command whose request has failed with no answer may also still arrive, and nothing will say so. The stop is then
+//! repeated for 30 s, whenever no run is commanding the device.
 
 use std::time::{Duration, Instant};
 
 use skillrt_contracts::connector::ConnectorError;
 use skillrt_safety::Epoch;
 
-use super::transport::{Party, Ticket};
+use super::transport::{CallId, Source};
 
-/// How long a straggler is awaited before it is taken to be lost.
-const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a late command is awaited before it is taken to be lost.
+const LATE_COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 /// A repeat is skipped while this many stops are unanswered.
 const MOST_STOPS_IN_FLIGHT: usize = 4;
 
 /// A command that has not been answered.
 struct Command {
-    ticket: Ticket,
+    call_id: CallId,
     has_arrived: bool,
     /// Set at its stop.
     give_up_at: Option<Instant>,
 }
 
-pub(super) struct Stragglers {
+pub(super) struct LateCommands {
     stop_budget: Duration,
     /// That of the last stop.
     epoch: Epoch,
@@ -41,7 +43,7 @@ pub(super) struct Stragglers {
     repeat_at: Instant,
 }
 
-impl Stragglers {
+impl LateCommands {
     pub(super) fn new(stop_budget: Duration, now: Instant) -> Self {
         let (
             epoch,
@@ -69,7 +71,7 @@ impl Stragglers {
     pub(super) fn stop(&mut self, epoch: Epoch, now: Instant) -> bool {
         let is_new = std::mem::replace(&mut self.epoch, epoch) != epoch;
         self.is_commanded = false;
-        self.commands.iter_mut().for_each(|it| _ = it.give_up_at.get_or_insert(now + STRAGGLER_TIMEOUT));
+        self.commands.iter_mut().for_each(|it| _ = it.give_up_at.get_or_insert(now + LATE_COMMAND_TIMEOUT));
         self.start_stop(is_new, now)
     }
 
@@ -80,14 +82,14 @@ impl Stragglers {
         is_sent
     }
 
-    pub(super) fn command_sent(&mut self, ticket: Ticket) {
-        self.commands.push(Command { ticket, has_arrived: false, give_up_at: None });
+    pub(super) fn command_sent(&mut self, call_id: CallId) {
+        self.commands.push(Command { call_id, has_arrived: false, give_up_at: None });
         self.is_commanded = true;
     }
 
     /// No later message can overtake this call.
-    pub(super) fn delivered(&mut self, ticket: Ticket, now: Instant) {
-        let command = self.commands.iter_mut().find(|it| it.ticket == ticket && !it.has_arrived);
+    pub(super) fn delivered(&mut self, call_id: CallId, now: Instant) {
+        let command = self.commands.iter_mut().find(|it| it.call_id == call_id && !it.has_arrived);
         if command.is_some_and(|command| {
             command.has_arrived = true;
             command.give_up_at.is_some()
@@ -97,26 +99,26 @@ impl Stragglers {
     }
 
     /// A request has ended, with `error` or with an answer.
-    pub(super) fn ended(&mut self, party: Party, error: Option<&ConnectorError>, now: Instant) {
-        match party {
-            Party::Call(ticket) => {
-                let Some(index) = self.commands.iter().position(|it| it.ticket == ticket) else { return };
+    pub(super) fn ended(&mut self, source: Source, error: Option<&ConnectorError>, now: Instant) {
+        match source {
+            Source::Call(call_id) => {
+                let Some(index) = self.commands.iter().position(|it| it.call_id == call_id) else { return };
                 let command = self.commands.remove(index);
                 if matches!(error, Some(ConnectorError::Unanswered(_))) && !command.has_arrived {
-                    self.in_doubt_until = Some(now + STRAGGLER_TIMEOUT);
+                    self.in_doubt_until = Some(now + LATE_COMMAND_TIMEOUT);
                 }
                 if command.give_up_at.is_some() && !matches!(error, Some(ConnectorError::Unavailable(_))) {
                     self.arrived_late(now);
                 }
             }
-            Party::Stop(_) => self.stops_in_flight -= 1,
-            Party::ExtraStop(_, late_arrivals) => {
+            Source::Stop(_) => self.stops_in_flight -= 1,
+            Source::ExtraStop(_, late_arrivals) => {
                 self.stops_in_flight -= 1;
                 if error.is_none() {
                     self.late_arrivals_stopped = self.late_arrivals_stopped.max(late_arrivals);
                 }
             }
-            Party::Keepalive => {}
+            Source::Keepalive => {}
         }
     }
 
@@ -127,11 +129,11 @@ impl Stragglers {
         }
     }
 
-    /// Takes a straggler that has been awaited for long enough.
-    pub(super) fn next_lost(&mut self, now: Instant) -> Option<Ticket> {
-        let ticket = self.commands.iter().find(|it| it.give_up_at.is_some_and(|at| at <= now))?.ticket;
-        self.ended(Party::Call(ticket), None, now);
-        Some(ticket)
+    /// Takes a late command that has been awaited for long enough.
+    pub(super) fn next_lost(&mut self, now: Instant) -> Option<CallId> {
+        let call_id = self.commands.iter().find(|it| it.give_up_at.is_some_and(|at| at <= now))?.call_id;
+        self.ended(Source::Call(call_id), None, now);
+        Some(call_id)
     }
 
     /// Takes a further stop that is due. `is_wanted` says whether a run's command is waiting to be sent.
@@ -151,7 +153,7 @@ impl Stragglers {
             || self.late_arrivals_stopped < self.late_arrivals
     }
 
-    /// Whether a command can be sent, which no stop and no straggler could land after.
+    /// Whether a command can be sent, which no stop and no late command could land after.
     pub(super) fn is_clear(&self) -> bool {
         !self.may_move_unowned() && self.stops_in_flight == 0
     }
@@ -161,7 +163,7 @@ impl Stragglers {
         self.next_repeat(false).is_some()
     }
 
-    /// A straggler's motion belongs to no run, so the device's watchdog is not fed while one is awaited.
+    /// A late command's motion belongs to no run, so the device's watchdog is not fed while one is awaited.
     pub(super) fn is_commanded(&self) -> bool {
         self.is_commanded
     }
