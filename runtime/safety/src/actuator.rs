@@ -4,13 +4,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::guard::{GuardCopy, Receipt};
-use crate::safety::PATIENCE;
+use crate::guard::{CloseAck, GuardCopy};
+use crate::machine::FIRST_BYTES_TIME;
 use crate::shared::{Link, Shared, State};
 use crate::{ActuatorId, ActuatorSpec, ActuatorState, Cut, Epoch, Refusal, StopRules, Wire};
 
 /// How soon a wire that had no room is offered the bytes again.
 pub(crate) const WIRE_RETRY: Duration = Duration::from_millis(1);
+/// How long the guard process gets to close its copy of a port.
+const CLOSE_ACK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Something that moves, and goes on moving until it is told to stop.
 #[derive(Clone)]
@@ -60,19 +62,19 @@ impl Actuator {
     ///
     /// It returns once the guard has closed its copy, which would keep the port locked against a reopen.
     pub async fn link_down(&self) {
-        let receipt = Receipt::new();
+        let ack = CloseAck::new();
         let link = self.shared.step(|state| {
             self.lose_link(state);
             let link = state.links[self.id.0].take();
             if link.as_ref().is_some_and(|link| link.guard_copy.is_some()) {
-                state.tell_guard(|guard| guard.release(self.id, receipt.as_ref().ok()));
+                state.tell_guard(|guard| guard.release(self.id, ack.as_ref().ok()));
             }
             link
         });
         // The last close of a port can block, so it must be ours and not the guard's.
         let was_guarded = link.as_ref().is_some_and(|link| link.guard_copy.is_some());
-        if was_guarded && let Ok(receipt) = receipt {
-            _ = tokio::time::timeout(PATIENCE, receipt.returned()).await;
+        if was_guarded && let Ok(ack) = ack {
+            _ = tokio::time::timeout(CLOSE_ACK_TIMEOUT, ack.received()).await;
         }
     }
 
@@ -174,7 +176,7 @@ impl Actuator {
         let usable = |state| !matches!(state, ActuatorState::Stopping | ActuatorState::Faulted);
         let (linked_at, _) = self.shared.wait_for(look).await;
         let confirmed = self.shared.wait_for(|| look().filter(|(_, state)| usable(*state)));
-        _ = tokio::time::timeout_at((linked_at + PATIENCE).into(), confirmed).await;
+        _ = tokio::time::timeout_at((linked_at + FIRST_BYTES_TIME).into(), confirmed).await;
         match self.shared.wait_for(|| look().filter(|(_, state)| *state != ActuatorState::Stopping)).await {
             (_, ActuatorState::Faulted) => Err(Refusal::Faulted),
             _ => Ok(()),

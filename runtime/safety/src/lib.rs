@@ -26,8 +26,8 @@ mod safety;
 mod shared;
 mod signals;
 mod sys;
-mod terms;
 mod timer;
+mod types;
 mod wire;
 
 pub use actuator::Actuator;
@@ -43,9 +43,9 @@ pub use signals::operator_signals;
 pub use sys::{
     Locked, Peer, PriorityMutex, keep_little_free_memory, raise_priority, return_free_memory, unsent_bytes,
 };
-pub use terms::{
+pub use timer::RealTime;
+pub use types::{
     ActuatorId, ActuatorSpec, ActuatorState, Admission, Cut, Ending, Epoch, Full, Grant, IdleStop, Refusal,
     RunSpec, StopReason, StopReport, StopRules,
 };
-pub use timer::RealTime;
 pub use wire::Wire;

@@ -44,7 +44,7 @@ struct Slots {
 struct Inner {
     slots: PriorityMutex<Slots>,
     /// A pipe, because waking the task directly would take the scheduler's locks.
-    bell: OwnedFd,
+    wakeup: OwnedFd,
 }
 
 /// The safety core's end. Give it to [`Actuator::link_up`](crate::Actuator::link_up).
@@ -53,23 +53,23 @@ pub struct Mailbox(Arc<Inner>);
 /// The task's end.
 pub struct Orders {
     inner: Arc<Inner>,
-    bell: pipe::Receiver,
+    wakeup: pipe::Receiver,
 }
 
 impl Mailbox {
     /// Makes both ends, on the tokio runtime that will run the task. Make a new pair for each connection, so
     /// that no order outlives the one that it was meant for.
     pub fn new() -> io::Result<(Self, Orders)> {
-        let (bell, listener) = pipe::pipe()?;
-        let bell = bell.into_nonblocking_fd()?;
+        let (wakeup, receiver) = pipe::pipe()?;
+        let wakeup = wakeup.into_nonblocking_fd()?;
         let slots = Slots { command_bytes: Vec::with_capacity(COMMAND_ROOM), ..Slots::default() };
-        let inner = Arc::new(Inner { slots: PriorityMutex::new(slots), bell });
-        Ok((Self(Arc::clone(&inner)), Orders { inner, bell: listener }))
+        let inner = Arc::new(Inner { slots: PriorityMutex::new(slots), wakeup });
+        Ok((Self(Arc::clone(&inner)), Orders { inner, wakeup: receiver }))
     }
 
-    fn ring(&self) {
-        // This fails only if the pipe is full, so the bell is ringing already, or if the task has gone.
-        _ = rustix::io::write(&self.0.bell, &[0]);
+    fn wake_task(&self) {
+        // This fails only if the pipe is full, so the task will wake anyway, or if the task has gone.
+        _ = nix::unistd::write(&self.0.wakeup, &[0]);
     }
 }
 
@@ -82,7 +82,7 @@ impl Wire for Mailbox {
         bytes.clone_into(&mut slots.command_bytes);
         slots.command = Some(grant);
         drop(slots);
-        self.ring();
+        self.wake_task();
         Ok(())
     }
 
@@ -98,7 +98,7 @@ impl Wire for Mailbox {
             None => {
                 slots.stop = Some((epoch, StopProgress::Posted));
                 drop(slots);
-                self.ring();
+                self.wake_task();
             }
         }
         Err(io::ErrorKind::WouldBlock.into())
@@ -106,7 +106,7 @@ impl Wire for Mailbox {
 
     fn renew(&mut self, grant: Grant) {
         self.0.slots.lock().keepalive = Some(grant);
-        self.ring();
+        self.wake_task();
     }
 }
 
@@ -120,7 +120,7 @@ impl Orders {
             if let Some(order) = self.take() {
                 return order;
             }
-            _ = self.bell.read(&mut [0; 64]).await;
+            _ = self.wakeup.read(&mut [0; 64]).await;
         }
     }
 

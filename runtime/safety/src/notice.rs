@@ -1,10 +1,10 @@
-//! What happens to an actuator while no run answers for it: holds, and incidents.
+//! What happens to an actuator while no run is responsible for it: holds, and incidents.
 
 use crate::machine::Machine;
 use crate::{ActuatorId, Cut, Safety, StopReport};
 
 /// The motion of one actuator that a clean run has left. It is open until its stop is confirmed, it becomes an
-/// [`Incident`], or another run answers for the actuator.
+/// [`Incident`], or another run takes the actuator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hold {
     /// The actuator.
@@ -12,7 +12,7 @@ pub struct Hold {
     pub(crate) number: u64,
 }
 
-/// News for whoever keeps the records. Each [`Hold`] is closed by exactly one.
+/// An event for the host to record. Each [`Hold`] is closed by exactly one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notice {
     /// The hold is over, and leaves nothing to record.

@@ -3,7 +3,8 @@
 use std::io;
 use std::process::Stdio;
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 
 /// A process group that is killed when this is dropped, and when the runtime dies in any way.
@@ -28,18 +29,18 @@ impl ProcessGroup {
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()?;
-        let id = leader.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+        let id = leader.id().map(|id| Pid::from_raw(id.cast_signed()));
         Ok(Self { id: id.expect("a child that has not been waited for has an id"), _leader: leader })
     }
 
     /// Starts `command` inside the group.
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
-        command.process_group(self.id.as_raw_pid()).spawn()
+        command.process_group(self.id.as_raw()).spawn()
     }
 }
 
 impl Drop for ProcessGroup {
     fn drop(&mut self) {
-        _ = kill_process_group(self.id, Signal::KILL);
+        _ = killpg(self.id, Signal::SIGKILL);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use crate::actuator::WIRE_RETRY;
-use crate::machine::{Machine, RunSlot, Verdict};
+use crate::machine::{GateAnswer, Machine, RunSlot};
 use crate::shared::{Shared, State};
 use crate::{
     Actuator, ActuatorId, Cut, Ending, Full, Hold, JournalEntry, Refusal, RunSpec, Safety, Scope, StopReason,
@@ -165,7 +165,7 @@ impl Run {
         bytes: &[u8],
         answer_by: Instant,
     ) -> Result<Option<()>, Refusal> {
-        let Verdict::Granted(grant) = state.machine.command(self.slot, id, answer_by)? else {
+        let GateAnswer::Granted(grant) = state.machine.command(self.slot, id, answer_by)? else {
             return Ok(None);
         };
         // This tells the guard. If the guard turns out to be gone, it cuts the run.

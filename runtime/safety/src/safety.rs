@@ -12,8 +12,8 @@ use crate::{
     Actuator, ActuatorId, ActuatorSpec, ActuatorState, Admission, Cut, Full, RealTime, Run, RunSpec, signals,
 };
 
-/// How long an unconfirmed stop is repeated for by those who cannot wait for ever.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(1);
+/// How long a process that is about to end or to sleep goes on repeating a stop that has not been confirmed.
+pub(crate) const LAST_STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How to start [`Safety`].
 #[derive(Debug)]
@@ -68,7 +68,7 @@ impl Safety {
     pub fn start(options: Options) -> io::Result<Self> {
         let shared = Shared::new(Clock::monotonic()?, options.max_runs);
         if let Some(guard) = options.guard {
-            guard::keep(&shared, guard, options.priority)?;
+            guard::start(&shared, guard, options.priority)?;
         }
         let real_time = timer::start(&shared, options.priority)?;
         Ok(Self { shared, real_time, priority: options.priority })
@@ -93,8 +93,8 @@ impl Safety {
         let row = ActuatorRow::new(spec.clone(), self.shared.is_cut.len());
         let id = self.shared.step(|state| {
             let id = state.machine.add_actuator(row)?;
-            if state.doubted.contains(&spec.name) {
-                state.machine.doubt(id);
+            if state.assumed_moving.contains(&spec.name) {
+                state.machine.assume_moving(id);
             }
             Ok(id)
         })?;
@@ -106,8 +106,8 @@ impl Safety {
     pub fn doubt(&self, name: &str) {
         self.shared.step(|state| {
             match state.machine.actuators().iter().position(|row| *row.spec.name == *name) {
-                Some(index) => state.machine.doubt(ActuatorId(index)),
-                None => state.doubted.push(name.into()),
+                Some(index) => state.machine.assume_moving(ActuatorId(index)),
+                None => state.assumed_moving.push(name.into()),
             }
         });
     }
@@ -127,7 +127,7 @@ impl Safety {
         self.shared.step(|state| is_at_rest(&state.machine))
     }
 
-    /// Dates a run that has just been accepted. Pass the result to [`Safety::begin`].
+    /// Call this when a run is accepted, and pass the result to [`Safety::begin`].
     pub fn admit(&self) -> Admission {
         self.shared.step(|state| state.machine.admit())
     }
@@ -174,7 +174,7 @@ impl Safety {
     /// Waits until every actuator is stopped, for a second more than the longest budget at most. Returns
     /// whether they are. Unconfirmed stops are repeated meanwhile.
     pub async fn settled(&self) -> bool {
-        let limit = PATIENCE + self.shared.step(|state| longest_budget(&state.machine));
+        let limit = LAST_STOP_TIMEOUT + self.shared.step(|state| longest_budget(&state.machine));
         tokio::time::timeout(limit, self.shared.wait_until(is_at_rest)).await.is_ok()
     }
 

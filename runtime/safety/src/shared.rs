@@ -30,7 +30,7 @@ pub(crate) struct State {
     /// Indexed by actuator. See [`Safety::last_cause`](crate::Safety::last_cause).
     pub(crate) causes: [Option<Arc<str>>; MAX_ACTUATORS],
     /// The names given to [`Safety::doubt`](crate::Safety::doubt) before their actuators were added.
-    pub(crate) doubted: Vec<Arc<str>>,
+    pub(crate) assumed_moving: Vec<Arc<str>>,
     /// Indexed by run slot.
     pub(crate) run_ids: Vec<Option<Arc<str>>>,
     pub(crate) guard: Option<GuardLink>,
@@ -74,12 +74,12 @@ impl State {
         }
     }
 
-    /// A guard that cannot be told is no guard: it is dismissed, and what is moving stops.
+    /// If the message cannot be sent, the guard process is replaced, and what is moving stops.
     pub(crate) fn tell_guard(&mut self, tell: impl FnOnce(&GuardLink) -> std::io::Result<()>) {
         if let Some(guard) = &self.guard
             && tell(guard).is_err()
         {
-            guard.dismiss();
+            guard.disconnect();
             self.machine.guard_down();
         }
     }
@@ -90,7 +90,8 @@ pub(crate) struct Shared {
     pub(crate) clock: Clock,
     /// Indexed by run slot. It lets an interpreter check for its cut without the lock.
     pub(crate) is_cut: Box<[AtomicBool]>,
-    news: Notify,
+    /// Wakes the tasks that wait for the machine to change.
+    changed: Notify,
 }
 
 impl Shared {
@@ -99,27 +100,27 @@ impl Shared {
             machine: Machine::new(clock.now(), max_runs),
             links: [const { None }; MAX_ACTUATORS],
             causes: [const { None }; MAX_ACTUATORS],
-            doubted: Vec::new(),
+            assumed_moving: Vec::new(),
             run_ids: vec![None; max_runs],
             guard: None,
             alarm_at: None,
         };
         let is_cut = (0..max_runs).map(|_| AtomicBool::new(false)).collect();
-        Arc::new(Self { state: PriorityMutex::new(state), clock, is_cut, news: Notify::new() })
+        Arc::new(Self { state: PriorityMutex::new(state), clock, is_cut, changed: Notify::new() })
     }
 
     /// Brings the time and then `event`, writes what follows, and wakes the tasks that wait.
     ///
     /// `event` runs under the lock: it must not block, and should neither allocate nor free.
     pub(crate) fn step<T>(&self, event: impl FnOnce(&mut State) -> T) -> T {
-        let (result, news) = self.step_quietly(event);
-        if news {
-            self.announce();
+        let (result, has_changed) = self.step_quietly(event);
+        if has_changed {
+            self.wake_waiters();
         }
         result
     }
 
-    /// [`Shared::step`] without the waking, which takes the scheduler's locks. Also returns whether it is owed.
+    /// [`Shared::step`] without the waking, which takes the scheduler's locks. Also returns whether it is needed.
     pub(crate) fn step_quietly<T>(&self, event: impl FnOnce(&mut State) -> T) -> (T, bool) {
         let mut state = self.state.lock();
         let now = self.clock.now();
@@ -129,27 +130,27 @@ impl Shared {
         state.alarm_at.take_if(|at| *at <= now);
         state.set_alarm(&self.clock);
 
-        let news = state.machine.take_news();
-        if news {
+        let has_changed = state.machine.take_changed();
+        if has_changed {
             for run in state.machine.run_slots() {
                 self.is_cut[run.0].store(state.machine.cut_of(run).is_some(), Ordering::Release);
             }
         }
-        (result, news)
+        (result, has_changed)
     }
 
-    pub(crate) fn announce(&self) {
-        self.news.notify_waiters();
+    pub(crate) fn wake_waiters(&self) {
+        self.changed.notify_waiters();
     }
 
-    /// Calls `look` now and after each piece of news, until it gives an answer.
+    /// Calls `look` now and after each change, until it gives an answer.
     pub(crate) async fn wait_for<T>(&self, mut look: impl FnMut() -> Option<T>) -> T {
         loop {
-            let news = self.news.notified();
+            let change = self.changed.notified();
             if let Some(answer) = look() {
                 return answer;
             }
-            news.await;
+            change.await;
         }
     }
 

@@ -4,19 +4,23 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, panic, process, thread};
 
+use nix::sys::signal::Signal;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level;
 
-use crate::safety::{PATIENCE, is_at_rest, longest_budget};
+use crate::safety::{LAST_STOP_TIMEOUT, is_at_rest, longest_budget};
 use crate::shared::Shared;
 use crate::{sys, timer};
 
+/// The least time that a panic gets to print its message.
 const TIME_TO_PRINT: Duration = Duration::from_millis(50);
+/// Once a shutdown has taken this long, another signal ends the process at once.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The signals by which an operator ends or suspends a process. SIGHUP is not one in a process that `nohup` started.
 pub fn operator_signals() -> Vec<i32> {
-    let hang_up = (!sys::is_ignored(SIGHUP)).then_some(SIGHUP);
+    let hang_up = (!sys::is_ignored(Signal::SIGHUP)).then_some(SIGHUP);
     [SIGINT, SIGTERM, SIGQUIT, SIGTSTP].into_iter().chain(hang_up).collect()
 }
 
@@ -27,15 +31,15 @@ pub(crate) fn install(shared: &Arc<Shared>, priority: Option<u8>) -> io::Result<
         let mut ending_since = None;
         for signal in signals.forever() {
             if signal == SIGTSTP {
-                shared.step(|state| state.machine.suspend());
+                shared.step(|state| state.machine.fall_asleep());
                 await_rest(shared);
                 _ = low_level::raise(SIGSTOP);
                 shared.step(|state| state.machine.wake_up());
                 continue;
             }
             shared.step(|state| state.machine.shut_down());
-            // Someone who asks again has waited long enough for the records. The guard covers what is left.
-            if ending_since.get_or_insert_with(Instant::now).elapsed() > 2 * PATIENCE {
+            // Records may be lost that way, but the guard process stops whatever still moves.
+            if ending_since.get_or_insert_with(Instant::now).elapsed() > SHUTDOWN_TIMEOUT {
                 _ = low_level::emulate_default_handler(signal);
             }
         }
@@ -65,7 +69,7 @@ pub(crate) fn install(shared: &Arc<Shared>, priority: Option<u8>) -> io::Result<
 /// Gives the links' tasks the time to send their stops, from a thread that cannot await.
 fn await_rest(shared: &Shared) {
     let started = Instant::now();
-    while !shared.step(|state| is_at_rest(&state.machine)) && started.elapsed() < PATIENCE {
+    while !shared.step(|state| is_at_rest(&state.machine)) && started.elapsed() < LAST_STOP_TIMEOUT {
         thread::sleep(Duration::from_millis(2));
     }
 }

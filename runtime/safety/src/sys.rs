@@ -1,19 +1,27 @@
-//! The calls that have no safe wrapper. This is all of the `unsafe` code on the host.
+//! System calls, above all those that have no safe wrapper. This is all of the `unsafe` code on the host.
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
-use std::io;
+use std::io::{self, IoSliceMut};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
-use rustix::mm::{MlockAllFlags, mlockall};
-use rustix::process::{Resource, getrlimit};
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::mman::{MlockAllFlags, mlockall};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use nix::sys::signal::{SigHandler, Signal};
+use nix::sys::socket::sockopt::PeerCredentials;
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, getsockopt, recvmsg};
+use nix::unistd::Pid;
 
 /// Moves the calling thread to `SCHED_FIFO`, at `wanted` or else at the most that its limit allows.
 pub fn raise_priority(wanted: u8) -> Option<u8> {
-    let limit = getrlimit(Resource::Rtprio).current.and_then(|limit| u8::try_from(limit).ok());
+    let limit = getrlimit(Resource::RLIMIT_RTPRIO).ok().and_then(|(limit, _)| u8::try_from(limit).ok());
     [wanted, wanted.min(limit.unwrap_or(wanted))].into_iter().find(|priority| {
         // SAFETY: all zeroes is a valid `sched_param`, and the thread named is the calling one.
         // This is the pthread call because musl's `sched_setscheduler` always fails.
@@ -29,9 +37,9 @@ pub fn raise_priority(wanted: u8) -> Option<u8> {
 /// a link opens, never waits for the disk to do so again.
 pub(crate) fn lock_memory() -> bool {
     // Under a limit, locking future mappings would turn that limit into failed allocations.
-    let unlimited = getrlimit(Resource::Memlock).current.is_none();
-    let future = if unlimited { MlockAllFlags::FUTURE } else { MlockAllFlags::empty() };
-    mlockall(MlockAllFlags::CURRENT | MlockAllFlags::ONFAULT | future).is_ok()
+    let unlimited = getrlimit(Resource::RLIMIT_MEMLOCK).is_ok_and(|(limit, _)| limit == RLIM_INFINITY);
+    let future = if unlimited { MlockAllFlags::MCL_FUTURE } else { MlockAllFlags::empty() };
+    mlockall(MlockAllFlags::MCL_CURRENT | MlockAllFlags::from_bits_retain(libc::MCL_ONFAULT) | future).is_ok()
 }
 
 /// Has the GNU C library give large blocks and the end of its heap back when they are freed. Left alone, it
@@ -59,18 +67,78 @@ pub fn return_free_memory() {
     }
 }
 
-pub(crate) fn ignore_signal(signal: libc::c_int) {
+pub(crate) fn ignore_signal(signal: Signal) {
     // SAFETY: ignoring a signal installs no handler, so no code runs in a signal's context.
-    unsafe { libc::signal(signal, libc::SIG_IGN) };
+    _ = unsafe { nix::sys::signal::signal(signal, SigHandler::SigIgn) };
 }
 
-pub(crate) fn is_ignored(signal: libc::c_int) -> bool {
+/// nix's `sigaction` cannot read an action without setting one.
+pub(crate) fn is_ignored(signal: Signal) -> bool {
     // SAFETY: all zeroes is a valid `sigaction`. With no new action, the call only writes the present one into it.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &raw mut action) == 0
+        libc::sigaction(signal as libc::c_int, std::ptr::null(), &raw mut action) == 0
             && action.sa_sigaction == libc::SIG_IGN
     }
+}
+
+/// A child that has ended or been suspended, if there is one. It fails once there are no children.
+///
+/// nix's `waitpid` loses the status of a child that a real-time signal has ended.
+pub(crate) fn poll_children() -> nix::Result<Option<(Pid, ExitStatus)>> {
+    let mut status = 0;
+    // SAFETY: the call writes one `int`, and `status` is one.
+    let child =
+        Errno::result(unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG | libc::WUNTRACED) })?;
+    Ok((child != 0).then(|| (Pid::from_raw(child), ExitStatus::from_raw(status))))
+}
+
+/// The control message that carries one descriptor.
+#[repr(C)]
+struct Attachment {
+    header: libc::cmsghdr,
+    descriptor: RawFd,
+}
+
+/// Sends one packet, without blocking. nix's `sendmsg` allocates, which nothing under the safety lock may do.
+pub(crate) fn send_packet(
+    socket: BorrowedFd<'_>,
+    bytes: &[u8],
+    attached: Option<BorrowedFd<'_>>,
+) -> io::Result<()> {
+    let mut data = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+    // SAFETY: all zeroes is valid for both structures. The call only reads `data` and `attachment`, which outlive
+    // it. On Linux a control message's data follows its header with no gap, as the field does in `Attachment`.
+    let sent = unsafe {
+        let (mut packet, mut attachment): (libc::msghdr, Attachment) = std::mem::zeroed();
+        (packet.msg_iov, packet.msg_iovlen) = (&raw mut data, 1);
+        if let Some(attached) = attached {
+            attachment.header.cmsg_len = libc::CMSG_LEN(size_of::<RawFd>() as _) as _;
+            (attachment.header.cmsg_level, attachment.header.cmsg_type) =
+                (libc::SOL_SOCKET, libc::SCM_RIGHTS);
+            attachment.descriptor = attached.as_raw_fd();
+            (packet.msg_control, packet.msg_controllen) =
+                ((&raw mut attachment).cast(), size_of::<Attachment>() as _);
+        }
+        libc::sendmsg(socket.as_raw_fd(), &raw const packet, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL)
+    };
+    Ok(Errno::result(sent).map(drop)?)
+}
+
+/// Blocks for one packet, and returns its length and the descriptor that came with it.
+pub(crate) fn receive_packet(
+    socket: BorrowedFd<'_>,
+    buffer: &mut [u8],
+) -> nix::Result<(usize, Option<OwnedFd>)> {
+    let (mut data, mut control) = ([IoSliceMut::new(buffer)], nix::cmsg_space!(RawFd));
+    let packet =
+        recvmsg::<()>(socket.as_raw_fd(), &mut data, Some(&mut control), MsgFlags::MSG_CMSG_CLOEXEC)?;
+    let attached = packet.cmsgs().into_iter().flatten().find_map(|control| match control {
+        ControlMessageOwned::ScmRights(descriptors) => descriptors.first().copied(),
+        _ => None,
+    });
+    // SAFETY: the kernel has just opened this descriptor, and nothing else knows of it.
+    Ok((packet.bytes, attached.map(|descriptor| unsafe { OwnedFd::from_raw_fd(descriptor) })))
 }
 
 /// Who is at the far end of a Unix socket, as the kernel knows it.
@@ -83,28 +151,33 @@ pub struct Peer {
 }
 
 impl Peer {
-    /// Asks the kernel. rustix's call for this cannot represent a process outside the container.
+    /// Asks the kernel.
     pub fn of(socket: BorrowedFd<'_>) -> io::Result<Self> {
-        let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-        let (into, mut size) = ((&raw mut peer).cast(), size_of::<libc::ucred>() as libc::socklen_t);
-        // SAFETY: SO_PEERCRED writes at most `size` bytes, which is the size of `peer`.
-        match unsafe {
-            libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, into, &raw mut size)
-        } {
-            0 => Ok(Self { process: u32::try_from(peer.pid).ok().filter(|id| *id != 0), user: peer.uid }),
-            _ => Err(io::Error::last_os_error()),
-        }
+        let peer = getsockopt(&socket, PeerCredentials)?;
+        Ok(Self { process: u32::try_from(peer.pid()).ok().filter(|id| *id != 0), user: peer.uid() })
     }
+}
+
+#[allow(unreachable_pub, reason = "the macros make public functions")]
+mod ioctl {
+    use nix::libc;
+
+    nix::ioctl_read_bad!(output_queue_length, libc::TIOCOUTQ, libc::c_int);
+    nix::ioctl_none_bad!(end_exclusive_mode, libc::TIOCNXCL);
 }
 
 /// How many bytes wait in a terminal's output queue.
 pub fn unsent_bytes(port: BorrowedFd<'_>) -> io::Result<usize> {
-    let mut count: libc::c_int = 0;
+    let mut count = 0;
     // SAFETY: TIOCOUTQ writes one `int`, and `count` is one.
-    match unsafe { libc::ioctl(port.as_raw_fd(), libc::TIOCOUTQ, &raw mut count) } {
-        0 => Ok(usize::try_from(count).unwrap_or(0)),
-        _ => Err(io::Error::last_os_error()),
-    }
+    unsafe { ioctl::output_queue_length(port.as_raw_fd(), &raw mut count) }?;
+    Ok(usize::try_from(count).unwrap_or(0))
+}
+
+/// Lets other processes open a terminal again. Anything that is no terminal is left as it is.
+pub(crate) fn end_exclusive_mode(port: BorrowedFd<'_>) {
+    // SAFETY: TIOCNXCL takes no argument.
+    _ = unsafe { ioctl::end_exclusive_mode(port.as_raw_fd()) };
 }
 
 /// A mutex whose holder runs at the priority of its highest waiter.

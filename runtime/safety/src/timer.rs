@@ -1,15 +1,13 @@
 //! The clock, and the thread that wakes when the state machine has something due.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use rustix::time::{
-    ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime,
-    timerfd_create, timerfd_settime,
-};
+use nix::sys::time::TimeSpec;
+use nix::sys::timerfd::{self, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use nix::time::{ClockId, clock_gettime};
 use tokio::sync::watch;
 
 use crate::shared::Shared;
@@ -17,6 +15,8 @@ use crate::sys;
 
 /// The threads of this crate call nothing deep, and a locked stack counts against the memory-lock limit.
 const STACK_SIZE: usize = 256 * 1024;
+/// The kernel's time on a 32-bit controller ends here, 68 years after its start.
+const LATEST_ALARM: Duration = Duration::from_secs(i32::MAX as u64);
 
 /// What the operating system granted to the safety thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,10 +36,10 @@ impl RealTime {
 
 pub(crate) enum Clock {
     Monotonic {
-        timer: OwnedFd,
+        timer: Arc<TimerFd>,
         /// One moment as `Instant` and as the kernel tell it. The kernel's was read second, so a conversion
         /// errs late by nanoseconds, and never early.
-        origin: (Instant, Timespec),
+        origin: (Instant, Duration),
     },
     /// tokio's clock, which a test can pause and advance.
     Simulated(watch::Sender<Instant>),
@@ -47,12 +47,13 @@ pub(crate) enum Clock {
 
 impl Clock {
     pub(crate) fn monotonic() -> io::Result<Self> {
-        let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+        let timer = Arc::new(TimerFd::new(timerfd::ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?);
         // A pause between the two readings would make every alarm that much late, so take the best of several.
-        let readings = (0..8).map(|_| (Instant::now(), clock_gettime(ClockId::Monotonic), Instant::now()));
+        let readings =
+            (0..8).map(|_| (Instant::now(), clock_gettime(ClockId::CLOCK_MONOTONIC), Instant::now()));
         let (before, kernel, _) =
             readings.min_by_key(|(before, _, after)| *after - *before).expect("there are eight");
-        Ok(Self::Monotonic { timer, origin: (before, kernel) })
+        Ok(Self::Monotonic { timer, origin: (before, kernel?.into()) })
     }
 
     pub(crate) fn simulated() -> Self {
@@ -70,9 +71,9 @@ impl Clock {
     pub(crate) fn set_alarm(&self, at: Instant) {
         match self {
             Self::Monotonic { timer, origin } => {
-                let offset = Timespec::try_from(at - origin.0).expect("an `Instant` fits a timespec");
-                let alarm = Itimerspec { it_value: origin.1 + offset, it_interval: Timespec::default() };
-                timerfd_settime(timer, TimerfdTimerFlags::ABSTIME, &alarm).expect("the timer is open");
+                let alarm = TimeSpec::from((origin.1 + (at - origin.0)).min(LATEST_ALARM));
+                let flags = TimerSetTimeFlags::TFD_TIMER_ABSTIME;
+                timer.set(Expiration::OneShot(alarm), flags).expect("the timer is open");
             }
             Self::Simulated(alarm) => drop(alarm.send_replace(at)),
         }
@@ -82,7 +83,7 @@ impl Clock {
 /// Starts what drives `shared` from its clock, and reports the rights that it got.
 pub(crate) fn start(shared: &Arc<Shared>, priority: Option<u8>) -> io::Result<RealTime> {
     match &shared.clock {
-        Clock::Monotonic { timer, .. } => start_thread(shared, timer.try_clone()?, priority),
+        Clock::Monotonic { timer, .. } => start_thread(shared, Arc::clone(timer), priority),
         Clock::Simulated(alarm) => {
             tokio::spawn(simulate(Arc::clone(shared), alarm.subscribe()));
             Ok(RealTime::default())
@@ -90,12 +91,12 @@ pub(crate) fn start(shared: &Arc<Shared>, priority: Option<u8>) -> io::Result<Re
     }
 }
 
-fn start_thread(shared: &Arc<Shared>, timer: OwnedFd, priority: Option<u8>) -> io::Result<RealTime> {
+fn start_thread(shared: &Arc<Shared>, timer: Arc<TimerFd>, priority: Option<u8>) -> io::Result<RealTime> {
     // Waking a task takes locks that inherit no priority, so an ordinary thread does it for the safety thread.
-    let herald = spawn("herald", shared, |shared| {
+    let notifier = spawn("notifier", shared, |shared| {
         loop {
             thread::park();
-            shared.announce();
+            shared.wake_waiters();
         }
     })?;
     let (report, rights) = mpsc::sync_channel(1);
@@ -104,10 +105,9 @@ fn start_thread(shared: &Arc<Shared>, timer: OwnedFd, priority: Option<u8>) -> i
         _ = priority.map(|priority| report.send(RealTime::request(priority)));
         drop(report);
         loop {
-            // A signal can end the read early, which costs one idle step.
-            _ = rustix::io::read(&timer, &mut [0; size_of::<u64>()]);
+            _ = timer.wait();
             if let ((), true) = shared.step_quietly(|_| ()) {
-                herald.unpark();
+                notifier.unpark();
             }
         }
     })?;

@@ -13,7 +13,7 @@ pub trait Wire: Send {
     /// Sends one command. [`io::ErrorKind::WouldBlock`] means that none of it was taken; the caller asks again.
     fn command(&mut self, bytes: &[u8], grant: Grant) -> io::Result<()>;
 
-    /// Sends a request that moves nothing, on the same terms as a command.
+    /// Sends a request that moves nothing, by the same rules as a command.
     fn query(&mut self, _bytes: &[u8]) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }

@@ -25,7 +25,7 @@ struct Schedule<'w> {
     every: Duration,
     /// How long it may go without a reading while something moves.
     limit: Duration,
-    /// A pushed value costs no question, and the connector judges its age. Only the lack of a usable one is blind time.
+    /// The device sends values unasked, and the connector checks their age. The wait is blind only while none is usable.
     is_pushed: bool,
     blind_since: Option<Instant>,
     /// Whether something moved when that was last looked at.
@@ -92,9 +92,9 @@ impl<'w> Schedule<'w> {
     }
 }
 
-/// What a wait has heard, for the error that ends it.
+/// What a wait last read, for the error that ends it.
 #[derive(Default)]
-struct Heard {
+struct LastRead {
     reading: Option<Value>,
     /// Why the last read gave no reading, if it gave none.
     failure: Option<String>,
@@ -102,7 +102,7 @@ struct Heard {
     is_usable: bool,
 }
 
-impl Heard {
+impl LastRead {
     fn describe(&self, condition: &Expression) -> Vec<String> {
         let mut notes = Vec::new();
         if let Some(reading) = &self.reading {
@@ -130,7 +130,7 @@ fn backticked(names: impl IntoIterator<Item = impl std::fmt::Display>) -> Option
     (!names.is_empty()).then(|| abridged(&names.join(", ")))
 }
 
-/// One wait, with all that its op's references gave.
+/// One wait, with its op's arguments evaluated.
 struct Wait<'w> {
     effect: &'w Effect,
     call: &'w Call,
@@ -139,13 +139,13 @@ struct Wait<'w> {
     condition: &'w Expression,
     parameters: Vec<Value>,
     schedule: Schedule<'w>,
-    heard: Heard,
+    last: LastRead,
 }
 
 impl Frame<'_, '_> {
     /// Reads a tool until its result meets `until`. The op's timeout is for the whole wait.
     ///
-    /// The op has had no reading `since` it began.
+    /// `since` is when the op began. The time from then until the first reading counts as blind.
     pub(super) async fn wait(
         &mut self,
         effect: &Effect,
@@ -164,23 +164,23 @@ impl Frame<'_, '_> {
         // A run makes one call at a time, so it starts nothing during its wait.
         let is_moving = self.session.run.is_moving();
         let schedule = Schedule::new(every, connector.max_blind(&call.tool), is_moving, device, since);
-        let (condition, heard) = (&until.condition, Heard::default());
-        let mut wait = Wait { effect, call, connector, args, condition, parameters, schedule, heard };
+        let (condition, last) = (&until.condition, LastRead::default());
+        let mut wait = Wait { effect, call, connector, args, condition, parameters, schedule, last };
 
         let mut outcome = window.wait(&call.label, self.read_until_met(&mut wait)).await.flatten();
         let Err(halt) = &mut outcome else { return outcome };
-        // A mark that a device in full view has not reached yet is no reason to end another run's hold.
+        // Another run's hold goes on if the readings were good, and only the condition was not met in time.
         if let Some((device, failure)) = device.zip(halt.failure())
-            && !(failure.class == TIMEOUT && wait.heard.is_usable)
+            && !(failure.class == TIMEOUT && wait.last.is_usable)
         {
             self.session.run.end_hold(device, halt.stop_reason()).await;
         }
-        let notes = wait.heard.describe(condition).join("; ");
+        let notes = wait.last.describe(condition).join("; ");
         match halt {
             _ if notes.is_empty() => {}
             Halt::Failed(failure) => failure.message += &format!("; {notes}"),
             Halt::Cut => {
-                let missing = wait.heard.reading.and_then(|reading| missing_fields(condition, &reading));
+                let missing = wait.last.reading.and_then(|reading| missing_fields(condition, &reading));
                 self.session.missing_fields = missing.map(|fields| format!("in `{}`, {fields}", call.label));
             }
             Halt::Refused(_) | Halt::Abandoned => {}
@@ -225,7 +225,7 @@ impl Frame<'_, '_> {
     async fn read_until_met(&self, wait: &mut Wait<'_>) -> Result<Value, Halt> {
         let Wait { effect, call, connector, .. } = *wait;
         loop {
-            // What the last answer borrowed goes back, or a long wait would use up the memory of all runs.
+            // The last answer's memory is given back, or a long wait would use up the memory of all runs.
             self.session.memory.account.shrink_to(usize::MAX);
             let asked = Instant::now();
             wait.schedule.blind_since.get_or_insert(asked);
@@ -234,22 +234,22 @@ impl Frame<'_, '_> {
             let is_usable =
                 match wait.schedule.unless_blind(read).await.map_err(|limit| blind(call, limit))? {
                     Err(ConnectorError::Unanswered(cause)) => {
-                        wait.heard.failure =
+                        wait.last.failure =
                             Some(self.session.setup.environment.mask(&effect.secrets).text(cause));
                         false
                     }
                     answer => {
-                        wait.heard.failure = None;
+                        wait.last.failure = None;
                         let reading = self.result(effect, call, connector, answer)?;
                         let verdict = wait.condition.holds(&reading, &wait.parameters);
                         if verdict == Ok(true) {
                             return Ok(reading);
                         }
-                        wait.heard.reading = Some(reading);
+                        wait.last.reading = Some(reading);
                         verdict != Err(Unknown::Garbled)
                     }
                 };
-            wait.heard.is_usable = is_usable;
+            wait.last.is_usable = is_usable;
             let next = wait.schedule.next_read(asked, Instant::now(), is_usable);
             let pause = async {
                 sleep_until(next).await;

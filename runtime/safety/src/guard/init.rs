@@ -2,18 +2,21 @@
 //! runtime must not be process 1: this is, and it stays until the guard has written the stops (S6).
 
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
+use nix::libc::SI_KERNEL;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use signal_hook::consts::{SIGABRT, SIGCHLD, SIGCONT, SIGINT, SIGQUIT, SIGTSTP, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use super::PROCESS_NAME;
 use crate::signals::operator_signals;
+use crate::sys::poll_children;
 
 /// With a number, the variables that carry the runtime's arguments. They stay off process 1's command line, where a
 /// kill by name could match them.
@@ -48,22 +51,21 @@ pub(super) fn run(name: OsString, arguments: Vec<OsString>) -> io::Result<ExitCo
     for index in 0..=arguments.len() {
         command.env_remove(variable(index));
     }
-    let runtime = Pid::from_child(&command.arg0(name).args(arguments).spawn()?);
+    let runtime = Pid::from_raw(command.arg0(name).args(arguments).spawn()?.id().cast_signed());
     let mut is_suspending = false;
     loop {
         for info in signals.wait() {
             is_suspending |= info.si_signo == SIGTSTP;
             // The terminal sends these to the runtime itself, and a second one would mean "do not wait".
-            let is_typed =
-                info.si_code == libc::SI_KERNEL && [SIGINT, SIGQUIT, SIGTSTP].contains(&info.si_signo);
+            let is_typed = info.si_code == SI_KERNEL && [SIGINT, SIGQUIT, SIGTSTP].contains(&info.si_signo);
             if let Some(signal) =
-                Signal::from_named_raw(info.si_signo).filter(|it| *it != Signal::CHILD && !is_typed)
+                Signal::try_from(info.si_signo).ok().filter(|it| *it != Signal::SIGCHLD && !is_typed)
             {
-                _ = kill_process(runtime, signal);
+                _ = kill(runtime, signal);
             }
         }
-        while let Ok(Some((child, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
-            let code = status.exit_status().or(status.terminating_signal().map(|signal| SIGNALLED + signal));
+        while let Ok(Some((child, status))) = poll_children() {
+            let code = status.code().or(status.signal().map(|signal| SIGNALLED + signal));
             match code {
                 _ if child != runtime => {}
                 Some(code) => {
@@ -71,7 +73,7 @@ pub(super) fn run(name: OsString, arguments: Vec<OsString>) -> io::Result<ExitCo
                     return Ok(ExitCode::from(code as u8));
                 }
                 // Ctrl-Z has stopped the machine. No shell is there to continue the runtime.
-                None if std::mem::take(&mut is_suspending) => _ = kill_process(runtime, Signal::CONT),
+                None if std::mem::take(&mut is_suspending) => _ = kill(runtime, Signal::SIGCONT),
                 None => {}
             }
         }
@@ -81,7 +83,7 @@ pub(super) fn run(name: OsString, arguments: Vec<OsString>) -> io::Result<ExitCo
 /// The runtime's children, and so its guard, are now this process's.
 fn await_orphans() {
     let started = Instant::now();
-    while wait(WaitOptions::NOHANG).is_ok() && started.elapsed() < GUARD_EXIT_TIMEOUT {
+    while poll_children().is_ok() && started.elapsed() < GUARD_EXIT_TIMEOUT {
         thread::sleep(Duration::from_millis(2));
     }
 }

@@ -1,9 +1,10 @@
 //! The runtime's end of the socket to the guard. Nothing here blocks, since it is used under the safety lock.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use nix::sys::socket::{Shutdown, shutdown};
 use tokio::io::AsyncReadExt;
 
 use super::GuardCopy;
@@ -19,8 +20,8 @@ impl GuardLink {
         message::send(self.0.as_fd(), &hold, Some(copy.port.as_fd()))
     }
 
-    pub(crate) fn release(&self, id: ActuatorId, receipt: Option<&Receipt>) -> io::Result<()> {
-        let attached = receipt.map(|receipt| receipt.theirs.as_fd());
+    pub(crate) fn release(&self, id: ActuatorId, ack: Option<&CloseAck>) -> io::Result<()> {
+        let attached = ack.map(|ack| ack.theirs.as_fd());
         message::send(self.0.as_fd(), &Message::Release { actuator: id.0 }, attached)
     }
 
@@ -28,26 +29,26 @@ impl GuardLink {
         message::send(self.0.as_fd(), &Message::Heartbeat { moving }, None)
     }
 
-    /// Closes the socket, at which the keeper replaces the guard.
-    pub(crate) fn dismiss(&self) {
-        _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Both);
+    /// Closes the socket, which makes the monitor thread start a new guard process.
+    pub(crate) fn disconnect(&self) {
+        _ = shutdown(self.0.as_raw_fd(), Shutdown::Both);
     }
 }
 
-/// A socket pair whose far end the guard closes once it has acted. It closes just as well if the guard dies.
-pub(crate) struct Receipt {
+/// Shows that the guard process has closed a port: a socket pair whose far end it closes next, or by dying.
+pub(crate) struct CloseAck {
     ours: UnixStream,
     theirs: UnixStream,
 }
 
-impl Receipt {
+impl CloseAck {
     pub(crate) fn new() -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         Ok(Self { ours, theirs })
     }
 
-    pub(crate) async fn returned(self) {
+    pub(crate) async fn received(self) {
         drop(self.theirs);
         if let Ok(mut ours) = tokio::net::UnixStream::from_std(self.ours) {
             _ = ours.read_u8().await;

@@ -1,17 +1,15 @@
 //! What the runtime and the guard say to each other: one packet a message, with at most one descriptor.
 
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags, recvmsg, sendmsg,
-};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
 use serde::{Deserialize, Serialize};
 
 use crate::machine::ActuatorSet;
+use crate::sys;
 
 /// An upgrade can put a newer program on disk under a running runtime, so the guard checks this.
 pub(super) const VERSION: u16 = 1;
@@ -34,7 +32,7 @@ pub(super) enum Message<'a> {
         actuator: usize,
         stop: &'a [u8],
     },
-    /// May come with a receipt, which the guard closes after the port.
+    /// May come with the far end of a [`CloseAck`](super::CloseAck), which the guard closes after the port.
     Release {
         actuator: usize,
     },
@@ -51,13 +49,7 @@ pub(super) fn send(
 ) -> io::Result<()> {
     let mut buffer: Buffer = [0; _];
     let bytes = postcard::to_slice(message, &mut buffer).map_err(|_| io::ErrorKind::InvalidInput)?;
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    if attached.is_some() {
-        control.push(SendAncillaryMessage::ScmRights(attached.as_slice()));
-    }
-    sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)?;
-    Ok(())
+    sys::send_packet(socket, bytes, attached)
 }
 
 /// Blocks for the next message. A socket that has closed is an error.
@@ -65,23 +57,22 @@ pub(super) fn receive<'a>(
     socket: BorrowedFd<'_>,
     buffer: &'a mut Buffer,
 ) -> io::Result<(Message<'a>, Option<OwnedFd>)> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    let received = rustix::io::retry_on_intr(|| {
-        recvmsg(socket, &mut [IoSliceMut::new(buffer)], &mut control, RecvFlags::CMSG_CLOEXEC)
-    })?;
-    let attached = control.drain().find_map(|item| match item {
-        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-        _ => None,
-    });
-    let message =
-        postcard::from_bytes(&buffer[..received.bytes]).map_err(|_| io::ErrorKind::UnexpectedEof)?;
+    let (length, attached) = retry_if_interrupted(|| sys::receive_packet(socket, buffer))?;
+    let message = postcard::from_bytes(&buffer[..length]).map_err(|_| io::ErrorKind::UnexpectedEof)?;
     Ok((message, attached))
 }
 
 /// Waits until [`receive`] would not block, for `limit` at most. Returns whether it would not.
 pub(super) fn wait(socket: BorrowedFd<'_>, limit: Duration) -> bool {
-    use rustix::event::{PollFd, PollFlags, poll};
-    let limit = limit.try_into().ok();
-    rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&socket, PollFlags::IN)], limit.as_ref())) != Ok(0)
+    retry_if_interrupted(|| ppoll(&mut [PollFd::new(socket, PollFlags::POLLIN)], Some(limit.into()), None))
+        != Ok(0)
+}
+
+fn retry_if_interrupted<T>(mut call: impl FnMut() -> nix::Result<T>) -> nix::Result<T> {
+    loop {
+        match call() {
+            Err(Errno::EINTR) => {}
+            result => return result,
+        }
+    }
 }

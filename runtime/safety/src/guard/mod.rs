@@ -6,9 +6,9 @@
 //! so that it cannot wake up and drive. That also closes its MQTT connections, whose last wills are stops.
 
 mod init;
-mod keeper;
 mod link;
 mod message;
+mod monitor;
 mod process;
 
 use std::io;
@@ -16,9 +16,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::process::Command;
 use std::time::Duration;
 
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+
 pub use init::become_init;
-pub(crate) use keeper::keep;
-pub(crate) use link::{GuardLink, Receipt};
+pub(crate) use link::{CloseAck, GuardLink};
+pub(crate) use monitor::start;
 pub use process::main;
 
 /// The guard's name in the list of processes. It is not the runtime's, so that a kill by name leaves the guard alive.
@@ -48,7 +50,8 @@ impl GuardCopy {
             let cause = format!("a stop is limited to {} bytes", message::MAX_STOP_BYTES);
             return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
         }
-        rustix::io::ioctl_fionbio(&port, true)?;
+        let flags = OFlag::from_bits_retain(fcntl(&port, FcntlArg::F_GETFL)?);
+        fcntl(&port, FcntlArg::F_SETFL(flags | OFlag::O_NONBLOCK))?;
         Ok(Self { port: port.as_fd().try_clone_to_owned()?, stop })
     }
 }

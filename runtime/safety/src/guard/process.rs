@@ -2,22 +2,24 @@
 
 use std::ffi::CString;
 use std::io::{self, Write};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::ExitCode;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::io::Errno;
-use rustix::process::{DumpableBehavior, Pid, Signal, getppid, kill_process, set_dumpable_behavior, setsid};
+use nix::errno::Errno;
+use nix::sys::prctl;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, getppid, setsid, write};
 
 use super::message::{self, Buffer, Message};
 use super::{PROCESS_NAME, init};
 use crate::machine::{ActuatorSet, MAX_ACTUATORS};
-use crate::safety::PATIENCE;
+use crate::safety::LAST_STOP_TIMEOUT;
 use crate::{ActuatorId, RealTime, sys};
 
 /// How long a killed runtime gets to finish a write that it is in, so that the stop comes after it.
-const DEATH_LIMIT: Duration = Duration::from_millis(20);
+const EXIT_TIMEOUT: Duration = Duration::from_millis(20);
 
 struct Port {
     descriptor: OwnedFd,
@@ -35,25 +37,26 @@ struct Guard<'a> {
 
 /// Runs the guard until its runtime has ended. Standard input is the socket that the runtime gave it.
 pub fn main() -> ExitCode {
-    _ = CString::new(PROCESS_NAME).map(|name| rustix::thread::set_name(&name));
+    _ = CString::new(PROCESS_NAME).map(|name| prctl::set_name(&name));
     // This hides /proc/PID/exe from all but root, and with it from `pidof` and from a kill by the program's path.
-    _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
+    _ = prctl::set_dumpable(false);
     if let Some((name, arguments)) = init::arguments() {
         return init::run(name, arguments).unwrap_or_else(|error| {
             _ = writeln!(io::stderr(), "skillrt: process 1 cannot start the runtime: {error}");
             ExitCode::FAILURE
         });
     }
-    match Guard::greet(rustix::stdio::stdin()) {
+    let socket = io::stdin();
+    match Guard::handshake(socket.as_fd()) {
         Ok(mut guard) => {
-            let fate = guard.watch();
+            let ending = guard.watch();
             guard.write_stops();
             // Before the message, which can block and would then keep the next runtime from the ports.
             guard.close_ports();
             if !guard.moving.is_empty() {
                 _ = writeln!(
                     io::stderr(),
-                    "skillrt: the runtime {fate} while armed; the guard sent the stops"
+                    "skillrt: the runtime {ending} while armed; the guard sent the stops"
                 );
             }
             ExitCode::SUCCESS
@@ -69,11 +72,12 @@ pub fn main() -> ExitCode {
 }
 
 impl<'a> Guard<'a> {
-    fn greet(socket: BorrowedFd<'a>) -> io::Result<Self> {
-        for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT, libc::SIGTSTP] {
+    fn handshake(socket: BorrowedFd<'a>) -> io::Result<Self> {
+        for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGTSTP] {
             sys::ignore_signal(signal);
         }
-        let runtime = getppid();
+        // A parent outside this process's container has the id 0, which `kill` would take for the whole group.
+        let runtime = Some(getppid()).filter(|parent| parent.as_raw() != 0);
         let mut buffer: Buffer = [0; _];
         let (Message::Hello { version: message::VERSION, timeout, priority }, _) =
             message::receive(socket, &mut buffer)?
@@ -94,22 +98,22 @@ impl<'a> Guard<'a> {
             if !self.moving.is_empty() && !message::wait(self.socket, self.timeout) {
                 self.kill_runtime();
                 // It may have armed more as it was killed.
-                while message::wait(self.socket, DEATH_LIMIT) && self.obey(&mut buffer).is_ok() {}
+                while message::wait(self.socket, EXIT_TIMEOUT) && self.handle_message(&mut buffer).is_ok() {}
                 return "froze, and was killed,";
             }
-            if self.obey(&mut buffer).is_err() {
+            if self.handle_message(&mut buffer).is_err() {
                 return "died";
             }
         }
     }
 
-    fn obey(&mut self, buffer: &mut Buffer) -> io::Result<()> {
+    fn handle_message(&mut self, buffer: &mut Buffer) -> io::Result<()> {
         match message::receive(self.socket, buffer)? {
             (Message::Heartbeat { moving }, _) => self.moving = moving,
             (Message::Hold { actuator, stop }, Some(descriptor)) => {
                 self.ports[actuator] = Some(Port { descriptor, stop: stop.to_vec() });
             }
-            (Message::Release { actuator }, _receipt) => self.ports[actuator] = None,
+            (Message::Release { actuator }, _ack) => self.ports[actuator] = None,
             _ => return Err(io::ErrorKind::InvalidData.into()),
         }
         Ok(())
@@ -117,8 +121,8 @@ impl<'a> Guard<'a> {
 
     fn kill_runtime(&self) {
         // Once the parent has changed, its old id may be another process's.
-        if let Some(runtime) = self.runtime.filter(|_| getppid() == self.runtime) {
-            _ = kill_process(runtime, Signal::KILL);
+        if let Some(runtime) = self.runtime.filter(|runtime| getppid() == *runtime) {
+            _ = kill(runtime, Signal::SIGKILL);
         }
     }
 
@@ -132,7 +136,7 @@ impl<'a> Guard<'a> {
                     unfinished |= !port.write_stop();
                 }
             }
-            if !unfinished || started.elapsed() > PATIENCE {
+            if !unfinished || started.elapsed() > LAST_STOP_TIMEOUT {
                 return;
             }
             thread::sleep(Duration::from_millis(1));
@@ -142,7 +146,7 @@ impl<'a> Guard<'a> {
     /// A terminal can stay exclusive after its opener's death, which would keep the next runtime out.
     fn close_ports(&mut self) {
         for port in self.ports.iter_mut().filter_map(Option::take) {
-            _ = rustix::termios::ioctl_tiocnxcl(&port.descriptor);
+            sys::end_exclusive_mode(port.descriptor.as_fd());
         }
     }
 }
@@ -151,9 +155,9 @@ impl Port {
     /// Returns whether there is nothing more to try.
     fn write_stop(&mut self) -> bool {
         if !self.stop.is_empty() {
-            match rustix::io::write(&self.descriptor, &self.stop) {
+            match write(&self.descriptor, &self.stop) {
                 Ok(written) => drop(self.stop.drain(..written)),
-                Err(Errno::AGAIN | Errno::INTR) => {}
+                Err(Errno::EAGAIN | Errno::EINTR) => {}
                 Err(_) => self.stop.clear(),
             }
         }

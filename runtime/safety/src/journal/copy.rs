@@ -34,11 +34,11 @@ pub(super) fn keep_damaged(state: &Path, bytes: &[u8]) -> PathBuf {
 /// that keeps it up to date until the journal is closed.
 pub(super) fn start(journal: Arc<Inner>, location: Location) -> io::Result<JoinHandle<()>> {
     let mut copier = Copier { journal, location, on_disk: Vec::new() };
-    copier.mend_live_file();
+    copier.restore_live_file();
     copier.copy();
     thread::Builder::new().name("journal".into()).spawn(move || {
         while copier.await_change() {
-            copier.mend_live_file();
+            copier.restore_live_file();
             copier.copy();
         }
         copier.finish();
@@ -53,7 +53,7 @@ struct Copier {
 
 impl Copier {
     /// Opens the live file if there is none that works, and links it again if its link was deleted.
-    fn mend_live_file(&self) {
+    fn restore_live_file(&self) {
         let working = lock(&self.journal.table).live_file().ok().map(|live| live.path().to_owned());
         if let Some(path) = working {
             return self.location.relink(&path);
@@ -83,11 +83,11 @@ impl Copier {
     }
 
     /// Returns `false` once the journal is closed. While an entry is open or the live file is missing, it returns
-    /// after each rest, since nothing announces that the file was deleted or that there is room for one.
+    /// after each interval, since nothing announces that the file was deleted or that there is room for one.
     fn await_change(&self) -> bool {
         let Inner { table, changed, .. } = &*self.journal;
-        let rested = changed.wait_timeout_while(lock(table), COPY_INTERVAL, |table| !table.closed);
-        let (table, _) = rested.unwrap_or_else(PoisonError::into_inner);
+        let paused = changed.wait_timeout_while(lock(table), COPY_INTERVAL, |table| !table.closed);
+        let (table, _) = paused.unwrap_or_else(PoisonError::into_inner);
         let is_idle = |table: &Table| !table.dirty && table.live.is_ok() && table.open_entries == 0;
         let table = changed.wait_while(table, |table| is_idle(table) && !table.closed);
         !table.unwrap_or_else(PoisonError::into_inner).closed
@@ -95,7 +95,7 @@ impl Copier {
 
     fn finish(mut self) {
         if lock(&self.journal.table).open_entries > 0 {
-            self.mend_live_file();
+            self.restore_live_file();
             return self.copy();
         }
         _ = fs::remove_file(self.location.state.join(COPY));

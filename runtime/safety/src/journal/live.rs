@@ -9,7 +9,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use crc::{CRC_32_ISO_HDLC, Crc};
-use rustix::fs::{FallocateFlags, fallocate};
+use nix::fcntl::{FallocateFlags, OFlag, fallocate};
 use skillrt_files::Access;
 
 use super::format;
@@ -89,7 +89,7 @@ pub(super) struct LiveFile {
 
 impl LiveFile {
     fn at(path: PathBuf, access: Access) -> io::Result<Self> {
-        match OpenOptions::new().write(true).custom_flags(libc::O_NOFOLLOW).open(&path) {
+        match OpenOptions::new().write(true).custom_flags(OFlag::O_NOFOLLOW.bits()).open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Self::create(path, access),
             file => Ok(Self { file: file?, path, access }),
         }
@@ -97,7 +97,7 @@ impl LiveFile {
 
     fn create(path: PathBuf, access: Access) -> io::Result<Self> {
         let live = Self { file: skillrt_files::create_outside(&path, access)?, path, access };
-        fallocate(&live.file, FallocateFlags::empty(), 0, format::offset(PREALLOCATED_SLOTS))
+        fallocate(&live.file, FallocateFlags::empty(), 0, format::offset(PREALLOCATED_SLOTS) as _)
             .inspect_err(|_| live.remove())?;
         Ok(live)
     }

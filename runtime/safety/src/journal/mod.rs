@@ -219,7 +219,7 @@ impl JournalEntry {
         Self { journal: Arc::clone(journal), written: Arc::new(Mutex::new((slot, record))) }
     }
 
-    /// Records that `actuator` is about to be armed. Returns whether that is news.
+    /// Records that `actuator` is about to be armed. Returns `false` if that was recorded already.
     pub fn arm(&self, actuator: &str) -> io::Result<bool> {
         let (slot, record) = &mut *lock(&self.written);
         if record.armed.iter().any(|armed| armed == actuator) {
@@ -240,7 +240,7 @@ impl JournalEntry {
         }
     }
 
-    /// Records that `command` is about to be sent to a device that is no actuator. Returns whether that is news.
+    /// Records that `command` is about to be sent to a device that is no actuator. Returns `false` if that was recorded already.
     pub(crate) fn issue(&self, command: &str) -> io::Result<bool> {
         self.arm(&format!("{COMMAND_MARK}{command}"))
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::tables::{Phase, Watch};
+use super::tables::{AwaitedStop, Phase};
 use super::{ActuatorSet, GuardView, Machine, RunSlot};
 use crate::{ActuatorId, Cut};
 
@@ -19,7 +19,7 @@ impl Machine {
     pub(crate) fn link_down(&mut self, id: ActuatorId) {
         self.interrupt(id, Cut::LinkLost(id));
         let row = &mut self.actuators[id.0];
-        (row.linked_at, row.heir) = (None, None);
+        (row.linked_at, row.next_owner) = (None, None);
         self.settle(id, Some(false));
     }
 
@@ -29,7 +29,7 @@ impl Machine {
             Phase::Armed { owner, .. } => self.cut(owner, cut),
             Phase::Held { .. } => self.interrupt_hold(id, cut),
             Phase::Idle | Phase::Stopping { .. } | Phase::Faulted => {
-                self.last_mover(id, cut).into_iter().for_each(|run| self.cut(run, cut));
+                self.run_awaiting_stop(id, cut).into_iter().for_each(|run| self.cut(run, cut));
             }
         }
     }
@@ -37,14 +37,17 @@ impl Machine {
     /// Whether [`Machine::interrupt`] would do anything.
     pub(crate) fn can_interrupt(&self, id: ActuatorId, cut: Cut) -> bool {
         matches!(self.actuators[id.0].phase, Phase::Armed { .. } | Phase::Held { .. })
-            || self.last_mover(id, cut).is_some()
+            || self.run_awaiting_stop(id, cut).is_some()
     }
 
     /// A fault may be read only after the stop that followed it was written. It is then the concern of the run that
     /// waits for that stop.
-    fn last_mover(&self, id: ActuatorId, cut: Cut) -> Option<RunSlot> {
+    fn run_awaiting_stop(&self, id: ActuatorId, cut: Cut) -> Option<RunSlot> {
         let has_moved = |run: &RunSlot| {
-            matches!(self.actuators[id.0].watches[run.0], Some(Watch::Pending { armed_at: Some(_), .. }))
+            matches!(
+                self.actuators[id.0].awaited_stops[run.0],
+                Some(AwaitedStop::Pending { armed_at: Some(_), .. })
+            )
         };
         self.run_slots()
             .find(|run| cut == Cut::DeviceFault(id) && has_moved(run) && self.cut_of(*run).is_none())

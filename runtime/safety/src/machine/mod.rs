@@ -18,10 +18,11 @@ mod unattended;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+pub(crate) use runs::GateAnswer;
 pub use runs::Scope;
-pub(crate) use runs::Verdict;
 pub(crate) use tables::{ActuatorRow, ActuatorSet, MAX_ACTUATORS, RunSlot};
-use tables::{Judge, Phase, RunRow};
+use tables::{DecidedBy, Phase, RunRow};
+pub(crate) use unattended::FIRST_BYTES_TIME;
 
 use crate::{ActuatorId, Admission, Cut, Epoch, Full, Grant, Notice, StopReason, StopRules};
 
@@ -60,11 +61,12 @@ pub(crate) struct Machine {
     /// Rises with each release of the e-stop.
     admission: Admission,
     shut_down: bool,
-    suspended: bool,
+    /// Ctrl-Z is putting the process to sleep.
+    is_asleep: bool,
     hold_count: u64,
     notices: VecDeque<Notice>,
     /// Something that a task may be waiting for has happened.
-    news: bool,
+    has_changed: bool,
 }
 
 impl Machine {
@@ -77,10 +79,10 @@ impl Machine {
             estop: false,
             admission: Admission::default(),
             shut_down: false,
-            suspended: false,
+            is_asleep: false,
             hold_count: 0,
             notices: VecDeque::with_capacity(unattended::MAX_NOTICES),
-            news: false,
+            has_changed: false,
         }
     }
 
@@ -138,9 +140,9 @@ impl Machine {
     }
 
     fn poll_overdue(&mut self) -> Option<Action> {
-        let index = self.actuators.iter().position(|row| row.judge == Judge::ReaderNow)?;
+        let index = self.actuators.iter().position(|row| row.decided_by == DecidedBy::ReaderNow)?;
         let row = &mut self.actuators[index];
-        row.judge = Judge::Clock;
+        row.decided_by = DecidedBy::Clock;
         Some(Action::AskReader(ActuatorId(index), row.epoch))
     }
 
@@ -177,8 +179,8 @@ impl Machine {
     }
 
     /// Whether waiting tasks should look again. Reading it clears it.
-    pub(crate) fn take_news(&mut self) -> bool {
-        std::mem::take(&mut self.news)
+    pub(crate) fn take_changed(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
     }
 
     pub(crate) fn actuators(&self) -> &[ActuatorRow] {

@@ -37,7 +37,7 @@ impl Machine {
     }
 
     /// Takes an idle actuator to be moving, until it confirms a stop.
-    pub(crate) fn doubt(&mut self, id: ActuatorId) {
+    pub(crate) fn assume_moving(&mut self, id: ActuatorId) {
         let row = &mut self.actuators[id.0];
         if row.phase == Phase::Idle {
             row.phase = Phase::Faulted;
@@ -61,19 +61,19 @@ impl Machine {
 
     /// [`Machine::stop_all`], and cancels each run that begins before [`Machine::wake_up`], so that the process
     /// can be put to sleep with nothing moving.
-    pub(crate) fn suspend(&mut self) {
-        self.suspended = true;
+    pub(crate) fn fall_asleep(&mut self) {
+        self.is_asleep = true;
         self.stop_all();
     }
 
     pub(crate) fn wake_up(&mut self) {
-        self.suspended = false;
+        self.is_asleep = false;
     }
 
     /// Cuts every run, present and future, and stops what is moving.
     pub(crate) fn shut_down(&mut self) {
         self.shut_down = true;
-        self.news = true;
+        self.has_changed = true;
         self.run_slots().for_each(|run| self.cut(run, Cut::Shutdown));
         self.actuator_ids().for_each(|id| self.interrupt(id, Cut::Shutdown));
     }

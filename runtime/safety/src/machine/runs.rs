@@ -8,10 +8,10 @@ use crate::{ActuatorId, Cut, Ending, Full, Grant, Hold, Refusal, RunSpec, StopRe
 
 /// The gate's answer to a command that it does not refuse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum GateAnswer {
     /// Carry out the pending actions, which tell the guard, and then write the command.
     Granted(Grant),
-    /// The actuator is stopping. Ask again after the next news.
+    /// The actuator is stopping. Ask again after the next change.
     Wait,
 }
 
@@ -39,7 +39,7 @@ impl Machine {
         });
         if self.shut_down {
             self.cut(run, Cut::Shutdown);
-        } else if self.suspended {
+        } else if self.is_asleep {
             self.cut(run, Cut::Cancelled);
         }
         self.advance(self.now);
@@ -52,7 +52,7 @@ impl Machine {
         run: RunSlot,
         id: ActuatorId,
         answer_by: Instant,
-    ) -> Result<Verdict, Refusal> {
+    ) -> Result<GateAnswer, Refusal> {
         let deadline = self.check_run(run, id)?;
         // Its timeout may have stopped the actuator already, and nothing may follow that stop (S3).
         if answer_by <= self.now {
@@ -68,21 +68,21 @@ impl Machine {
         let row = &mut self.actuators[id.0];
         let since = match row.phase {
             Phase::Faulted => {
-                row.heir = None;
+                row.next_owner = None;
                 return Err(Refusal::Faulted);
             }
-            Phase::Stopping { .. } => return Ok(Verdict::Wait),
+            Phase::Stopping { .. } => return Ok(GateAnswer::Wait),
             Phase::Armed { since, .. } => since,
             Phase::Idle | Phase::Held { .. } => self.now,
         };
         row.phase = Phase::Armed { owner: run, since, until: deadline, answer_by: Some(answer_by) };
-        row.heir = None;
+        row.next_owner = None;
         row.renew_at = row.renew_at.or(row.spec.keepalive.map(|every| self.now + every));
         let grant = Grant { epoch: row.epoch, now: self.now, until: deadline };
         self.close_hold(id);
         self.run_mut(run).has_armed = true;
         self.reserve_stop_time(run, id);
-        Ok(Verdict::Granted(grant))
+        Ok(GateAnswer::Granted(grant))
     }
 
     /// Returns the run's deadline if the run is fit to arm this actuator.
@@ -103,18 +103,18 @@ impl Machine {
         }
     }
 
-    /// Settles who may have the actuator (S7). A winner that ousts the owner still waits for the stop.
+    /// Settles who may have the actuator (S7). A run that takes it from its owner still waits for the stop.
     fn contend(&mut self, run: RunSlot, id: ActuatorId) -> Result<(), Refusal> {
         let row = &self.actuators[id.0];
         let owner = row.owner();
-        let Some(rival) = owner.or(row.heir).filter(|rival| *rival != run) else { return Ok(()) };
-        if self.run_mut(run).priority <= self.run_mut(rival).priority {
+        let Some(other) = owner.or(row.next_owner).filter(|other| *other != run) else { return Ok(()) };
+        if self.run_mut(run).priority <= self.run_mut(other).priority {
             return Err(Refusal::Busy);
         }
         if let Some(owner) = owner {
             self.cut(owner, Cut::Preempted(id));
         }
-        self.actuators[id.0].heir = Some(run);
+        self.actuators[id.0].next_owner = Some(run);
         Ok(())
     }
 
@@ -139,7 +139,7 @@ impl Machine {
 
     /// Stops the actuator if `run` owns it.
     pub(crate) fn disarm(&mut self, run: RunSlot, id: ActuatorId, reason: StopReason) {
-        self.give_up(run, id, reason, self.now);
+        self.release(run, id, reason, self.now);
     }
 
     /// Stops all that `run` owns. The run goes on.
@@ -225,7 +225,7 @@ impl Machine {
     pub(crate) fn end(&mut self, run: RunSlot) {
         for id in self.actuator_ids() {
             self.disarm(run, id, StopReason::Error);
-            self.actuators[id.0].watches[run.0] = None;
+            self.actuators[id.0].awaited_stops[run.0] = None;
         }
         self.runs[run.0] = None;
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::tables::{Judge, Phase, Watch};
+use super::tables::{AwaitedStop, DecidedBy, Phase};
 use super::{Machine, RunSlot};
 use crate::{ActuatorId, Cut, Epoch, IdleStop, StopReason, StopReport};
 
@@ -19,16 +19,16 @@ impl Machine {
         let Some(row) = self.runs[run.0].as_mut().filter(|row| row.cut.is_none()) else { return };
         row.cut = Some(cut);
         row.cut_at = None;
-        self.news = true;
+        self.has_changed = true;
         for id in self.actuator_ids() {
-            self.give_up(run, id, cut.stop_reason(), due_at);
+            self.release(run, id, cut.stop_reason(), due_at);
         }
     }
 
     /// Stops the actuator if `run` owns it, and drops any claim that `run` has to be next.
-    pub(super) fn give_up(&mut self, run: RunSlot, id: ActuatorId, reason: StopReason, due_at: Instant) {
+    pub(super) fn release(&mut self, run: RunSlot, id: ActuatorId, reason: StopReason, due_at: Instant) {
         let row = &mut self.actuators[id.0];
-        row.heir.take_if(|heir| *heir == run);
+        row.next_owner.take_if(|next_owner| *next_owner == run);
         if row.owner() == Some(run) {
             self.stop_for(run, id, reason, due_at);
         }
@@ -41,8 +41,8 @@ impl Machine {
             Phase::Armed { since, .. } => Some(since),
             _ => None,
         };
-        if !matches!(row.watches[run.0], Some(Watch::Pending { .. })) {
-            row.watches[run.0] = Some(Watch::Pending { reason, armed_at, due_at });
+        if !matches!(row.awaited_stops[run.0], Some(AwaitedStop::Pending { .. })) {
+            row.awaited_stops[run.0] = Some(AwaitedStop::Pending { reason, armed_at, due_at });
         }
         self.order_stop(id);
     }
@@ -66,10 +66,10 @@ impl Machine {
             return;
         }
         row.phase = Phase::Stopping { confirm_by: self.now + row.spec.stop_budget };
-        row.judge = match (awaits_answer && row.spec.confirms, row.rules.reader_decides) {
-            (false, _) => Judge::Nobody,
-            (true, false) => Judge::Clock,
-            (true, true) => Judge::Reader,
+        row.decided_by = match (awaits_answer && row.spec.confirms, row.rules.reader_decides) {
+            (false, _) => DecidedBy::Nobody,
+            (true, false) => DecidedBy::Clock,
+            (true, true) => DecidedBy::Reader,
         };
         row.epoch.0 += 1;
         row.stop_written_at = None;
@@ -80,9 +80,9 @@ impl Machine {
     /// The time for a stop is up.
     pub(super) fn stop_overdue(&mut self, id: ActuatorId) {
         let row = &mut self.actuators[id.0];
-        if row.judge == Judge::Reader {
-            (row.judge, row.phase) =
-                (Judge::ReaderNow, Phase::Stopping { confirm_by: self.now + READER_GRACE });
+        if row.decided_by == DecidedBy::Reader {
+            (row.decided_by, row.phase) =
+                (DecidedBy::ReaderNow, Phase::Stopping { confirm_by: self.now + READER_GRACE });
         } else {
             self.settle(id, Some(false));
         }
@@ -107,7 +107,7 @@ impl Machine {
         let row = &mut self.actuators[id.0];
         row.stop_written_at.get_or_insert(at);
         row.write_stop_at = row.next_repeat(self.now);
-        if row.judge == Judge::Nobody {
+        if row.decided_by == DecidedBy::Nobody {
             self.settle(id, None);
         }
     }
@@ -129,18 +129,19 @@ impl Machine {
         // An actuator that was known to be stopped when its link went down still is.
         row.phase = if failed && row.phase != Phase::Idle { Phase::Faulted } else { Phase::Idle };
         row.write_stop_at = row.awaits_stop().then_some(self.now);
-        self.news = true;
+        self.has_changed = true;
 
         let written_at = row.stop_written_at;
-        let is_watched = row.watches.iter().any(|watch| matches!(watch, Some(Watch::Pending { .. })));
-        self.note_settled(id, confirmed, is_watched);
+        let is_awaited =
+            row.awaited_stops.iter().any(|awaited| matches!(awaited, Some(AwaitedStop::Pending { .. })));
+        self.note_settled(id, confirmed, is_awaited);
         let settled_at = written_at.map_or(self.now, |at| at.max(self.now));
         for run in self.run_slots() {
-            let watch = &mut self.actuators[id.0].watches[run.0];
-            let Some(Watch::Pending { reason, armed_at, due_at }) = *watch else { continue };
+            let awaited = &mut self.actuators[id.0].awaited_stops[run.0];
+            let Some(AwaitedStop::Pending { reason, armed_at, due_at }) = *awaited else { continue };
             let report =
                 StopReport { actuator: id, reason, confirmed, armed_at, due_at, written_at, settled_at };
-            *watch = Some(Watch::Settled(report));
+            *awaited = Some(AwaitedStop::Settled(report));
             if failed {
                 self.cut(run, Cut::StopUnconfirmed(id));
             }
@@ -149,15 +150,15 @@ impl Machine {
 
     /// Whether a stop that `run` waits for is still open.
     pub(crate) fn has_pending_stop(&self, run: RunSlot) -> bool {
-        self.actuators.iter().any(|row| matches!(row.watches[run.0], Some(Watch::Pending { .. })))
+        self.actuators.iter().any(|row| matches!(row.awaited_stops[run.0], Some(AwaitedStop::Pending { .. })))
     }
 
     /// Takes one of `run`'s settled stops. There is room for one an actuator, so take them before each event
     /// that could start another.
     pub(crate) fn take_report(&mut self, run: RunSlot) -> Option<StopReport> {
         self.actuators.iter_mut().find_map(|row| {
-            let Some(Watch::Settled(report)) = row.watches[run.0] else { return None };
-            row.watches[run.0] = None;
+            let Some(AwaitedStop::Settled(report)) = row.awaited_stops[run.0] else { return None };
+            row.awaited_stops[run.0] = None;
             Some(report)
         })
     }

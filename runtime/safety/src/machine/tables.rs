@@ -80,9 +80,9 @@ impl Phase {
     }
 }
 
-/// Who says that a stop's budget has passed without an answer.
+/// Who decides that a stop has had no answer within its budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Judge {
+pub(super) enum DecidedBy {
     /// No answer is awaited, so the stop is over once it is written.
     Nobody,
     Clock,
@@ -92,9 +92,9 @@ pub(super) enum Judge {
     ReaderNow,
 }
 
-/// One run's interest in one actuator's stop.
+/// A stop whose outcome is to be reported to a run.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Watch {
+pub(super) enum AwaitedStop {
     Pending { reason: StopReason, armed_at: Option<Instant>, due_at: Instant },
     Settled(StopReport),
 }
@@ -110,14 +110,14 @@ pub(crate) struct ActuatorRow {
     /// When the stop of this epoch first went out whole.
     pub(super) stop_written_at: Option<Instant>,
     pub(super) write_stop_at: Option<Instant>,
-    /// Of the stop of this epoch.
-    pub(super) judge: Judge,
+    /// Applies to the stop of this epoch.
+    pub(super) decided_by: DecidedBy,
     pub(super) renew_at: Option<Instant>,
     /// The run that took this actuator by priority, and gets it once it has stopped.
-    pub(super) heir: Option<RunSlot>,
+    pub(super) next_owner: Option<RunSlot>,
     pub(super) unattended: Unattended,
     /// Indexed by run slot.
-    pub(super) watches: Vec<Option<Watch>>,
+    pub(super) awaited_stops: Vec<Option<AwaitedStop>>,
 }
 
 impl ActuatorRow {
@@ -131,11 +131,11 @@ impl ActuatorRow {
             epoch: Epoch::default(),
             stop_written_at: None,
             write_stop_at: None,
-            judge: Judge::Clock,
+            decided_by: DecidedBy::Clock,
             renew_at: None,
-            heir: None,
+            next_owner: None,
             unattended: Unattended::default(),
-            watches: vec![None; max_runs],
+            awaited_stops: vec![None; max_runs],
         }
     }
 

@@ -11,7 +11,7 @@ pub(super) const MAX_NOTICES: usize = 256;
 /// How long a device whose link has just opened has to confirm a stop, before that is an incident. It may be booting.
 const BOOT_TIME: Duration = Duration::from_secs(5);
 /// The same, if the operator has asked for a stop. Many devices lose the first bytes that they are sent.
-const FIRST_BYTES_TIME: Duration = Duration::from_secs(1);
+pub(crate) const FIRST_BYTES_TIME: Duration = Duration::from_secs(1);
 
 /// What is known of an actuator since its last good stop, apart from what runs know.
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,7 +41,7 @@ impl Machine {
         self.hold_count
     }
 
-    /// Closes the actuator's hold, if it has one. It has stopped, or a run answers for it from now on.
+    /// Closes the actuator's hold, if it has one. It has stopped, or a run is responsible for it from now on.
     pub(super) fn close_hold(&mut self, id: ActuatorId) {
         if let Some(hold) = self.actuators[id.0].unattended.hold.take() {
             self.post(Notice::HoldClosed(hold));
@@ -74,8 +74,8 @@ impl Machine {
         self.actuators[id.0].unattended.opened_at.get_or_insert(self.now);
     }
 
-    /// A stop has been settled. `is_watched` is whether a run hears of that.
-    pub(super) fn note_settled(&mut self, id: ActuatorId, confirmed: Option<bool>, is_watched: bool) {
+    /// A stop has been settled. `is_awaited` is whether a run hears of that.
+    pub(super) fn note_settled(&mut self, id: ActuatorId, confirmed: Option<bool>, is_awaited: bool) {
         let row = &mut self.actuators[id.0];
         let known = &mut row.unattended;
         if confirmed != Some(false) {
@@ -85,8 +85,8 @@ impl Machine {
             self.close_hold(id);
             self.actuators[id.0].unattended = Unattended::default();
         } else if row.phase != Phase::Faulted || known.is_reported {
-            // It is known to be stopped, or its fault is no news.
-        } else if is_watched {
+            // It is known to be stopped, or its fault has been reported already.
+        } else if is_awaited {
             (known.is_reported, known.report_at, known.interruption) = (true, None, None);
             self.close_hold(id);
         } else {
@@ -118,7 +118,7 @@ impl Machine {
             self.notices.pop_front();
         }
         self.notices.push_back(notice);
-        self.news = true;
+        self.has_changed = true;
     }
 
     pub(crate) fn has_notice(&self) -> bool {

@@ -4,135 +4,143 @@ use std::process::{Command, Stdio};
 use std::thread;
 use std::time::Instant;
 
-use rustix::process::{Signal, getsid, kill_process, test_kill_process};
-use rustix::pty::{self, OpenptFlags};
+use nix::libc;
+use nix::pty::openpty;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::getsid;
 use skillrt_safety::guard::{GuardCopy, GuardOptions};
 use skillrt_safety::{Options, Safety};
 
 use crate::ms;
-use crate::puppet::{PROGRAM, Puppet, await_suspension, eventually};
+use crate::test_runtime::{PROGRAM, TestRuntime, await_suspension, eventually};
 
 const GUARDS_STOP: &str = "the guard stops motor";
 
 #[test]
 fn s6_the_guard_stops_what_a_killed_runtime_had_armed_and_nothing_else() {
-    let mut puppet = Puppet::armed();
-    puppet.signal(Signal::KILL);
-    assert_eq!(puppet.port.rest(), [GUARDS_STOP]);
-    assert_eq!(puppet.said.rest(), ["skillrt: the runtime died while armed; the guard sent the stops"]);
+    let mut runtime = TestRuntime::armed();
+    runtime.signal(Signal::SIGKILL);
+    assert_eq!(runtime.port.rest(), [GUARDS_STOP]);
+    assert_eq!(runtime.stderr.rest(), ["skillrt: the runtime died while armed; the guard sent the stops"]);
 }
 
 #[test]
 fn s6_the_guard_kills_a_frozen_runtime_before_it_stops_the_machine() {
-    let mut puppet = Puppet::armed();
-    puppet.signal(Signal::STOP);
-    assert_eq!(puppet.port.rest(), [GUARDS_STOP]);
-    assert_eq!(puppet.killed_by(), Some(Signal::KILL));
-    assert!(puppet.said.next().contains("froze, and was killed"));
+    let mut runtime = TestRuntime::armed();
+    runtime.signal(Signal::SIGSTOP);
+    assert_eq!(runtime.port.rest(), [GUARDS_STOP]);
+    assert_eq!(runtime.killed_by(), Some(Signal::SIGKILL));
+    assert!(runtime.stderr.next().contains("froze, and was killed"));
 }
 
 #[test]
 fn the_guard_spares_a_runtime_that_is_alive_and_one_that_freezes_with_nothing_armed() {
-    let (mut alive, mut idle) = (Puppet::armed(), Puppet::armed());
+    let (mut alive, mut idle) = (TestRuntime::armed(), TestRuntime::armed());
     assert_eq!([idle.order("end"), idle.port.next()], ["ok", "stop motor"]);
-    idle.signal(Signal::STOP);
+    idle.signal(Signal::SIGSTOP);
+    // Longer than the guard's timeout.
     thread::sleep(ms(1500));
-    idle.signal(Signal::CONT);
+    idle.signal(Signal::SIGCONT);
     assert_eq!([alive.order("guarded"), idle.order("guarded")], ["true"; 2]);
 
-    idle.signal(Signal::KILL);
-    assert_eq!([idle.port.rest(), idle.said.rest()].concat(), [""; 0]);
+    idle.signal(Signal::SIGKILL);
+    assert_eq!([idle.port.rest(), idle.stderr.rest()].concat(), [""; 0]);
 }
 
 #[test]
 fn s6_what_ends_the_runtimes_session_misses_the_guard() {
-    let mut puppet = Puppet::armed();
-    assert_eq!(getsid(Some(puppet.guard)), Ok(puppet.guard));
-    for signal in [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::TSTP] {
-        kill_process(puppet.guard, signal).unwrap();
+    let mut runtime = TestRuntime::armed();
+    assert_eq!(getsid(Some(runtime.guard)), Ok(runtime.guard));
+    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGTSTP] {
+        kill(runtime.guard, signal).unwrap();
     }
-    puppet.signal(Signal::KILL);
-    assert_eq!(puppet.port.rest(), [GUARDS_STOP]);
+    runtime.signal(Signal::SIGKILL);
+    assert_eq!(runtime.port.rest(), [GUARDS_STOP]);
 }
 
 #[test]
 fn s6_a_guard_that_dies_stops_the_machine_and_the_next_one_has_the_ports() {
-    let mut puppet = Puppet::armed();
-    kill_process(puppet.guard, Signal::KILL).unwrap();
-    assert_eq!(puppet.port.next(), "stop motor");
-    eventually(|| puppet.order("arm") == "ok");
-    puppet.signal(Signal::KILL);
-    assert_eq!(puppet.port.rest(), ["drive", GUARDS_STOP]);
+    let mut runtime = TestRuntime::armed();
+    kill(runtime.guard, Signal::SIGKILL).unwrap();
+    assert_eq!(runtime.port.next(), "stop motor");
+    eventually(|| runtime.order("arm") == "ok");
+    runtime.signal(Signal::SIGKILL);
+    assert_eq!(runtime.port.rest(), ["drive", GUARDS_STOP]);
 }
 
 #[test]
 fn s6_a_guard_that_takes_no_more_messages_is_replaced() {
-    let mut puppet = Puppet::idle();
-    let frozen = puppet.guard;
-    kill_process(frozen, Signal::STOP).unwrap();
+    let mut runtime = TestRuntime::idle();
+    let frozen = runtime.guard;
+    kill(frozen, Signal::SIGSTOP).unwrap();
     await_suspension(frozen);
     let refusal = (0..100_000).find_map(|_| {
-        let answer = puppet.order("arm");
+        let answer = runtime.order("arm");
         // Each arming first ends the run before it.
-        while answer == "ok" && puppet.port.next() != "drive" {}
+        while answer == "ok" && runtime.port.next() != "drive" {}
         (answer != "ok").then_some(answer)
     });
     assert!(matches!(refusal.as_deref(), Some("Cut(GuardLost)" | "Unguarded")), "{refusal:?}");
-    eventually(|| puppet.order("arm") == "ok");
-    assert_ne!(puppet.guard, frozen);
-    assert!(test_kill_process(frozen).is_err(), "the old guard was left behind");
+    eventually(|| runtime.order("arm") == "ok");
+    assert_ne!(runtime.guard, frozen);
+    assert!(kill(frozen, None).is_err(), "the old guard was left behind");
 }
 
 #[test]
 fn s6_the_guard_waits_for_room_on_a_full_port() {
-    let mut puppet = Puppet::armed();
-    puppet.order("clog");
-    puppet.signal(Signal::KILL);
-    puppet.killed_by();
+    let mut runtime = TestRuntime::armed();
+    runtime.order("clog");
+    runtime.signal(Signal::SIGKILL);
+    runtime.killed_by();
+    // The port stays full for this long.
     thread::sleep(ms(100));
-    assert_eq!(puppet.port.rest().last().unwrap(), GUARDS_STOP);
+    assert_eq!(runtime.port.rest().last().unwrap(), GUARDS_STOP);
 }
 
 #[test]
 fn the_guard_gives_up_on_a_port_that_stays_full() {
-    let mut puppet = Puppet::armed();
-    puppet.order("clog");
-    puppet.signal(Signal::KILL);
-    assert_eq!(puppet.said.rest().len(), 1);
+    let mut runtime = TestRuntime::armed();
+    runtime.order("clog");
+    runtime.signal(Signal::SIGKILL);
+    assert_eq!(runtime.stderr.rest().len(), 1);
 }
 
 #[test]
 fn a_link_that_is_down_leaves_no_copy_of_its_port_open() {
-    let mut puppet = Puppet::armed();
-    assert_eq!(puppet.order("unlink"), "ok");
-    assert_eq!(puppet.port.rest(), ["stop motor"]);
-    assert_eq!(puppet.order("guarded"), "true");
+    let mut runtime = TestRuntime::armed();
+    assert_eq!(runtime.order("unlink"), "ok");
+    assert_eq!(runtime.port.rest(), ["stop motor"]);
+    assert_eq!(runtime.order("guarded"), "true");
 }
 
 #[test]
 fn a_link_that_goes_down_gives_the_guard_a_second_to_close_its_copy() {
-    let mut puppet = Puppet::idle();
-    kill_process(puppet.guard, Signal::STOP).unwrap();
-    await_suspension(puppet.guard);
+    let mut runtime = TestRuntime::idle();
+    kill(runtime.guard, Signal::SIGSTOP).unwrap();
+    await_suspension(runtime.guard);
     let started = Instant::now();
-    let answer = puppet.order("unlink");
-    kill_process(puppet.guard, Signal::CONT).unwrap();
+    let answer = runtime.order("unlink");
+    kill(runtime.guard, Signal::SIGCONT).unwrap();
     assert_eq!(answer, "ok");
     assert!(started.elapsed() >= ms(1000));
 }
 
 #[test]
 fn the_guard_unlocks_a_terminal_for_the_next_runtime() {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let far_end = pty::openpt(flags).unwrap();
-    pty::unlockpt(&far_end).unwrap();
-    let terminal = pty::ioctl_tiocgptpeer(&far_end, flags).unwrap();
-    let mut puppet = Puppet::on_terminal(terminal.try_clone().unwrap());
-    rustix::termios::ioctl_tiocexcl(&terminal).unwrap();
+    let pair = openpty(None, None).unwrap();
+    let terminal = pair.slave;
+    let mut runtime = TestRuntime::on_terminal(terminal.try_clone().unwrap());
+    make_exclusive(&terminal);
     assert!(is_exclusive(&terminal));
-    puppet.signal(Signal::KILL);
-    puppet.said.rest();
+    runtime.signal(Signal::SIGKILL);
+    runtime.stderr.rest();
     assert!(!is_exclusive(&terminal));
+}
+
+#[allow(unsafe_code)]
+fn make_exclusive(terminal: &OwnedFd) {
+    // SAFETY: TIOCEXCL takes no argument.
+    assert_eq!(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCEXCL) }, 0);
 }
 
 /// Root can open an exclusive terminal, so trying to would prove nothing.

@@ -5,7 +5,7 @@ use std::time::Instant;
 use skillrt_safety::{Ending, Journal, JournalEntry, Recovery, Refusal, Run, Safety};
 use tempfile::TempDir;
 
-use crate::puppet::eventually;
+use crate::test_runtime::eventually;
 use crate::{begin, drive, ms, spec, wire_up};
 
 struct Home {
@@ -30,12 +30,8 @@ impl Home {
     }
 
     fn await_copy_holding(&self, text: &str) {
-        let started = Instant::now();
         let holds = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).contains(text);
-        while !fs::read(self.state.path().join("journal")).is_ok_and(holds) {
-            assert!(started.elapsed() < ms(30_000), "the journal was not copied");
-            std::thread::sleep(ms(10));
-        }
+        eventually(|| fs::read(self.state.path().join("journal")).is_ok_and(holds));
     }
 }
 
@@ -89,7 +85,7 @@ async fn s9_a_power_cut_leaves_the_copy_on_disk() {
     assert!(early.unclean && early.incomplete && early.interrupted.is_empty() && early.damaged.is_none());
     assert!(Journal::was_left_open(home.after_power_cut().state.path()));
 
-    // By now the copier has rested, and sleeps until it is woken.
+    // Longer than the pause between copies, so that the next copy depends on the thread being woken.
     std::thread::sleep(ms(1200));
     let (run, _) = journalled(&safety, &journal, "mover");
     drive(&run, &wire_up(&safety, spec("base", false)).0).await;
@@ -139,12 +135,12 @@ fn a_clean_close_leaves_nothing_to_recover() {
 #[tokio::test(start_paused = true)]
 async fn s9_what_cannot_be_journalled_is_not_sent() {
     let (home, safety) = (Home::new(), Safety::simulated(4));
-    let (base, tape) = wire_up(&safety, spec("base", false));
+    let (base, wire) = wire_up(&safety, spec("base", false));
     let (run, _) = journalled(&safety, &home.open().0, &"x".repeat(5000));
     for _ in 0..2 {
         assert!(matches!(run.command(&base, b"DRIVE", safety.now()).await, Err(Refusal::Unrecorded(_))));
     }
-    assert_eq!(tape.sent(), ["STOP"]);
+    assert_eq!(wire.sent(), ["STOP"]);
 }
 
 #[test]
@@ -197,9 +193,12 @@ async fn s9_damage_in_memory_is_reported_once_and_spares_the_other_entries() {
     let mut bytes = fs::read(&live).unwrap();
     bytes[3 * 4096] = 1;
     fs::write(&live, &bytes).unwrap();
-    for is_news in [true, false] {
+    for is_first in [true, false] {
         let (_, recovery) = home.open();
-        assert_eq!((recovery.damaged.is_some(), found(&recovery)), (is_news, vec![("mover", "base".into())]));
+        assert_eq!(
+            (recovery.damaged.is_some(), found(&recovery)),
+            (is_first, vec![("mover", "base".into())])
+        );
     }
     assert_eq!(fs::read(live).unwrap().len(), bytes.len());
 }
@@ -208,11 +207,11 @@ async fn s9_damage_in_memory_is_reported_once_and_spares_the_other_entries() {
 async fn s9_without_memory_nothing_arms_until_it_is_back_and_the_fault_names_it() {
     let (home, safety) = (Home::new(), Safety::simulated(4));
     fs::remove_dir(home.memory.path()).unwrap();
-    let ((journal, _), (base, tape)) = (home.open(), wire_up(&safety, spec("base", false)));
+    let ((journal, _), (base, wire)) = (home.open(), wire_up(&safety, spec("base", false)));
     assert!(journal.fault().unwrap().contains(home.memory.path().to_str().unwrap()));
     let (run, _) = journalled(&safety, &journal, "mover");
     assert!(matches!(run.command(&base, b"DRIVE", safety.now()).await, Err(Refusal::Unrecorded(_))));
-    assert_eq!(tape.sent(), ["STOP"]);
+    assert_eq!(wire.sent(), ["STOP"]);
 
     fs::create_dir(home.memory.path()).unwrap();
     eventually(|| journal.fault().is_none());

@@ -1,7 +1,6 @@
-use std::mem::MaybeUninit;
-use std::{fs, iter};
+use std::fs;
 
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use skillrt_safety::Latch;
 
 #[test]
@@ -30,13 +29,11 @@ fn s8_a_latch_that_cannot_be_read_is_engaged() {
 fn s8_the_latchs_folder_is_opened_for_a_sync_after_each_change() {
     let folder = tempfile::tempdir().unwrap();
     let (latch, watch) =
-        (Latch::new(folder.path().join("estop")), inotify::init(CreateFlags::NONBLOCK).unwrap());
-    inotify::add_watch(&watch, folder.path(), WatchFlags::OPEN).unwrap();
+        (Latch::new(folder.path().join("estop")), Inotify::init(InitFlags::IN_NONBLOCK).unwrap());
+    watch.add_watch(folder.path(), AddWatchFlags::IN_OPEN).unwrap();
     for change in [Latch::engage, Latch::release] {
         change(&latch).unwrap();
-        let mut buffer = [MaybeUninit::uninit(); 512];
-        let mut events = inotify::Reader::new(&watch, &mut buffer);
-        let last = iter::from_fn(|| Some(events.next().ok()?.events())).last();
-        assert_eq!(last, Some(ReadFlags::OPEN | ReadFlags::ISDIR));
+        let last = watch.read_events().unwrap().pop().unwrap();
+        assert_eq!(last.mask, AddWatchFlags::IN_OPEN | AddWatchFlags::IN_ISDIR);
     }
 }

@@ -39,11 +39,13 @@ async fn a_stop_counts_as_written_once_the_task_is_back_and_can_then_be_repeated
 #[tokio::test]
 async fn a_waiting_task_is_woken_for_a_command_and_a_keepalive() {
     let (mut mailbox, mut orders) = Mailbox::new().unwrap();
-    let task = tokio::spawn(async move { [orders.next().await, orders.next().await] });
+    let (taken, mut received) = tokio::sync::mpsc::unbounded_channel();
+    tokio::spawn(async move { while taken.send(orders.next().await).is_ok() {} });
     let grant = grant(1);
-    tokio::time::sleep(ms(5)).await;
+    // On this runtime's one thread, the task runs until it has to wait.
+    tokio::task::yield_now().await;
     mailbox.command(b"move", grant).unwrap();
-    tokio::time::sleep(ms(5)).await;
+    assert_eq!(received.recv().await, Some(Order::Command(b"move".into(), grant)));
     mailbox.renew(grant);
-    assert_eq!(task.await.unwrap(), [Order::Command(b"move".into(), grant), Order::Keepalive(grant)]);
+    assert_eq!(received.recv().await, Some(Order::Keepalive(grant)));
 }

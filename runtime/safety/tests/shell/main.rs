@@ -7,10 +7,10 @@ mod latch;
 mod mailbox;
 mod operator;
 mod process_group;
-mod puppet;
 mod real_time;
 mod runs;
 mod signals;
+mod test_runtime;
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -24,12 +24,12 @@ fn ms(count: u64) -> Duration {
 
 /// A wire that keeps what it is sent, and can be made to take nothing.
 #[derive(Clone, Default)]
-struct Tape {
+struct RecordingWire {
     sent: Arc<Mutex<Vec<String>>>,
     full: Arc<Mutex<bool>>,
 }
 
-impl Tape {
+impl RecordingWire {
     fn sent(&self) -> Vec<String> {
         self.sent.lock().unwrap().clone()
     }
@@ -43,7 +43,7 @@ impl Tape {
     }
 }
 
-impl Wire for Tape {
+impl Wire for RecordingWire {
     fn command(&mut self, bytes: &[u8], _: Grant) -> io::Result<()> {
         self.write(bytes)
     }
@@ -65,10 +65,10 @@ fn spec(name: &str, confirms: bool) -> ActuatorSpec {
     ActuatorSpec { name: name.into(), stop_budget: ms(50), hold: Duration::ZERO, keepalive: None, confirms }
 }
 
-fn wire_up(safety: &Safety, spec: ActuatorSpec) -> (Actuator, Tape) {
-    let (actuator, tape) = (safety.add_actuator(spec).unwrap(), Tape::default());
-    actuator.link_up(Box::new(tape.clone()), None);
-    (actuator, tape)
+fn wire_up(safety: &Safety, spec: ActuatorSpec) -> (Actuator, RecordingWire) {
+    let (actuator, wire) = (safety.add_actuator(spec).unwrap(), RecordingWire::default());
+    actuator.link_up(Box::new(wire.clone()), None);
+    (actuator, wire)
 }
 
 fn begin(safety: &Safety, id: &str, limit: Duration) -> Run {

@@ -32,12 +32,12 @@ async fn s8_the_estop_shows_in_the_status_and_refuses_every_command_until_its_re
 #[tokio::test(start_paused = true)]
 async fn a_shutdown_stops_the_machine_and_wakes_whoever_waits_for_it() {
     let safety = Safety::simulated(4);
-    let (motor, tape) = wire_up(&safety, spec("motor", false));
+    let (motor, wire) = wire_up(&safety, spec("motor", false));
     let run = begin(&safety, "run", ms(1000));
     drive(&run, &motor).await;
     assert!(timeout(ms(10), safety.until_shut_down()).await.is_err());
     safety.shut_down();
-    assert_eq!(tape.sent(), ["STOP", "DRIVE", "STOP"]);
+    assert_eq!(wire.sent(), ["STOP", "DRIVE", "STOP"]);
     assert!(timeout(ms(10), safety.until_shut_down()).await.is_ok());
 }
 
@@ -54,13 +54,13 @@ async fn s5_settling_waits_for_the_longest_open_budget_and_a_second() {
 #[tokio::test(start_paused = true)]
 async fn a_stop_for_timing_disturbs_no_run_and_needs_a_link() {
     let safety = Safety::simulated(4);
-    let (motor, tape) = wire_up(&safety, spec("motor", false));
+    let (motor, wire) = wire_up(&safety, spec("motor", false));
     assert!(motor.stop_if_idle());
     let run = begin(&safety, "run", ms(1000));
     drive(&run, &motor).await;
     assert!(!motor.stop_if_idle());
     assert_eq!(motor.state(), ActuatorState::Armed);
-    assert_eq!(tape.sent(), ["STOP", "STOP", "DRIVE"]);
+    assert_eq!(wire.sent(), ["STOP", "STOP", "DRIVE"]);
     assert!(!safety.add_actuator(spec("unlinked", false)).unwrap().stop_if_idle());
 }
 

@@ -4,11 +4,12 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 
-use rustix::mm::{MlockAllFlags, mlockall, munlockall};
-use rustix::process::Pid;
+use nix::libc;
+use nix::sys::mman::{MlockAllFlags, mlockall, munlockall};
+use nix::unistd::Pid;
 use skillrt_safety::{RealTime, unsent_bytes};
 
-use crate::puppet::{Puppet, status_field};
+use crate::test_runtime::{TestRuntime, status_field};
 
 /// The `SCHED_FIFO` priority that the kernel shows for a thread.
 fn priority_of(thread: Pid) -> Option<u8> {
@@ -19,15 +20,15 @@ fn priority_of(thread: Pid) -> Option<u8> {
 
 #[test]
 fn s4_the_safety_thread_and_the_guard_take_the_rights_that_there_are_and_say_which() {
-    let mut puppet = Puppet::idle();
-    let threads = fs::read_dir(format!("/proc/{}/task", puppet.id())).unwrap();
+    let mut runtime = TestRuntime::idle();
+    let threads = fs::read_dir(format!("/proc/{}/task", runtime.id())).unwrap();
     let mut threads =
-        threads.filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?));
+        threads.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok().map(Pid::from_raw));
     let safety = threads.find(|thread| status_field(*thread, "Name") == "safety").unwrap();
-    let memory_locked = status_field(puppet.id(), "VmLck") != "0 kB";
+    let memory_locked = status_field(runtime.id(), "VmLck") != "0 kB";
     let granted = RealTime { priority: priority_of(safety), memory_locked };
-    assert_eq!(puppet.order("rights"), format!("{granted:?}"));
-    assert_eq!(priority_of(puppet.guard), granted.priority);
+    assert_eq!(runtime.order("rights"), format!("{granted:?}"));
+    assert_eq!(priority_of(runtime.guard), granted.priority);
 
     let permitted = Command::new("chrt").args(["--fifo", "10", "true"]).output().unwrap().status.success();
     assert_eq!(granted.priority == Some(10), permitted);
@@ -35,10 +36,11 @@ fn s4_the_safety_thread_and_the_guard_take_the_rights_that_there_are_and_say_whi
 
 #[test]
 fn s4_memory_is_locked_where_it_may_be_but_only_as_it_is_used() {
-    let permitted =
-        mlockall(MlockAllFlags::CURRENT | MlockAllFlags::ONFAULT).and_then(|()| munlockall()).is_ok();
-    let puppet = Puppet::idle();
-    let kib = |name| status_field(puppet.id(), name).trim_end_matches(" kB").parse::<u64>().unwrap();
+    let permitted = mlockall(MlockAllFlags::from_bits_retain(libc::MCL_CURRENT | libc::MCL_ONFAULT))
+        .and_then(|()| munlockall())
+        .is_ok();
+    let runtime = TestRuntime::idle();
+    let kib = |name| status_field(runtime.id(), name).trim_end_matches(" kB").parse::<u64>().unwrap();
     assert!(!permitted || kib("VmLck") > kib("VmLib"), "the code that stops a machine can be paged out");
     assert!(kib("RssAnon") < kib("VmData") / 2, "stacks that were never used take up memory");
 }

@@ -5,18 +5,18 @@ use skillrt_safety::{
 };
 use tokio::time::timeout;
 
-use crate::{Tape, begin, drive, ms, spec, wire_up};
+use crate::{RecordingWire, begin, drive, ms, spec, wire_up};
 
 #[tokio::test(start_paused = true)]
 async fn s2_the_timer_cuts_a_run_that_is_doing_nothing() {
     let safety = Safety::simulated(4);
-    let (motor, tape) = wire_up(&safety, ActuatorSpec { keepalive: Some(ms(200)), ..spec("motor", false) });
+    let (motor, wire) = wire_up(&safety, ActuatorSpec { keepalive: Some(ms(200)), ..spec("motor", false) });
     let (run, started) = (begin(&safety, "run", ms(300)), safety.now());
     drive(&run, &motor).await;
     assert_eq!(run.cut(), None);
     assert_eq!(run.until_cut().await, Cut::Deadline);
     assert_eq!(safety.now() - started, ms(250));
-    assert_eq!(tape.sent(), ["STOP", "DRIVE", "PING", "STOP"]);
+    assert_eq!(wire.sent(), ["STOP", "DRIVE", "PING", "STOP"]);
 
     drop(run);
     assert_eq!(begin(&safety, "next", ms(300)).cut(), None, "the next run in that slot starts afresh");
@@ -25,56 +25,56 @@ async fn s2_the_timer_cuts_a_run_that_is_doing_nothing() {
 #[tokio::test(start_paused = true)]
 async fn s2_dropping_a_run_stops_what_it_armed() {
     let safety = Safety::simulated(4);
-    let (motor, tape) = wire_up(&safety, spec("motor", false));
+    let (motor, wire) = wire_up(&safety, spec("motor", false));
     drive(&begin(&safety, "run", ms(300)), &motor).await;
-    assert_eq!(tape.sent(), ["STOP", "DRIVE", "STOP"]);
+    assert_eq!(wire.sent(), ["STOP", "DRIVE", "STOP"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn s3_a_command_that_waits_for_the_wire_is_dropped_at_the_cut() {
     let safety = Safety::simulated(4);
-    let (motor, tape) = wire_up(&safety, spec("motor", false));
+    let (motor, wire) = wire_up(&safety, spec("motor", false));
     let run = begin(&safety, "run", ms(300));
-    *tape.full.lock().unwrap() = true;
+    *wire.full.lock().unwrap() = true;
     let refusal = run.command(&motor, b"DRIVE", safety.now() + ms(1000)).await;
     assert!(matches!(refusal, Err(Refusal::Cut(Cut::Deadline))));
-    *tape.full.lock().unwrap() = false;
+    *wire.full.lock().unwrap() = false;
     assert!(safety.settled().await);
-    assert_eq!(tape.sent(), ["STOP", "STOP"]);
+    assert_eq!(wire.sent(), ["STOP", "STOP"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn s3_a_command_that_waits_for_the_wire_does_not_follow_its_own_timeouts_stop() {
     let safety = Safety::simulated(4);
-    let (motor, tape) = wire_up(&safety, spec("motor", false));
+    let (motor, wire) = wire_up(&safety, spec("motor", false));
     let run = begin(&safety, "run", ms(1000));
-    *tape.full.lock().unwrap() = true;
+    *wire.full.lock().unwrap() = true;
     let free = async {
         tokio::time::sleep(ms(30)).await;
-        *tape.full.lock().unwrap() = false;
+        *wire.full.lock().unwrap() = false;
     };
     let (refusal, ()) = tokio::join!(run.command(&motor, b"DRIVE", safety.now() + ms(10)), free);
     assert!(matches!(refusal, Err(Refusal::TimedOut)));
     assert!(safety.settled().await);
-    assert_eq!(tape.sent(), ["STOP", "STOP"]);
+    assert_eq!(wire.sent(), ["STOP", "STOP"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn s4_a_query_does_not_take_the_room_that_a_stop_waits_for() {
     let safety = Safety::simulated(4);
-    let (motor, tape) = wire_up(&safety, spec("motor", false));
-    *tape.full.lock().unwrap() = true;
+    let (motor, wire) = wire_up(&safety, spec("motor", false));
+    *wire.full.lock().unwrap() = true;
     safety.engage_estop();
-    *tape.full.lock().unwrap() = false;
+    *wire.full.lock().unwrap() = false;
     motor.query(b"POS?").await.unwrap();
-    assert_eq!(tape.sent(), ["STOP", "STOP", "POS?"]);
+    assert_eq!(wire.sent(), ["STOP", "STOP", "POS?"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn s3_a_link_that_is_replaced_while_armed_is_stopped_too() {
     let safety = Safety::simulated(4);
     let (motor, old) = wire_up(&safety, spec("motor", false));
-    let (run, new) = (begin(&safety, "run", ms(1000)), Tape::default());
+    let (run, new) = (begin(&safety, "run", ms(1000)), RecordingWire::default());
     drive(&run, &motor).await;
     motor.link_up(Box::new(new.clone()), None);
     assert_eq!(old.sent(), ["STOP", "DRIVE", "STOP"]);
@@ -122,7 +122,7 @@ async fn s5_a_deaf_device_is_given_a_second_and_then_refused() {
 #[tokio::test(start_paused = true)]
 async fn s2_a_link_that_goes_down_gets_one_last_stop() {
     let safety = Safety::simulated(4);
-    let (motor, tape) = wire_up(&safety, spec("motor", true));
+    let (motor, wire) = wire_up(&safety, spec("motor", true));
     motor.confirm_stop(motor.pending_stop().unwrap());
     let run = begin(&safety, "run", ms(1000));
     drive(&run, &motor).await;
@@ -134,7 +134,7 @@ async fn s2_a_link_that_goes_down_gets_one_last_stop() {
     );
 
     motor.link_down().await;
-    assert_eq!(tape.sent(), ["STOP", "DRIVE", "POS?", "STOP"]);
+    assert_eq!(wire.sent(), ["STOP", "DRIVE", "POS?", "STOP"]);
     assert_eq!((run.cut(), motor.state()), (Some(Cut::LinkLost(motor.id())), ActuatorState::Faulted));
     assert!(matches!(motor.query(b"POS?").await, Err(Refusal::Offline)));
 }
@@ -156,13 +156,13 @@ async fn s1_the_real_timer_cuts_a_loop_that_never_yields_and_never_early() {
 #[tokio::test(start_paused = true)]
 async fn s2_a_device_that_stops_itself_ends_its_run_and_a_late_answer_counts_for_nothing() {
     let safety = Safety::simulated(4);
-    let (motor, tape) = wire_up(&safety, spec("motor", false));
+    let (motor, wire) = wire_up(&safety, spec("motor", false));
     let run = begin(&safety, "run", ms(1000));
     run.command(&motor, b"DRIVE", safety.now() + ms(100)).await.unwrap();
     motor.stopped_itself();
     assert!(!run.answered(&motor));
     assert_eq!((run.id(), run.cut()), ("run", Some(Cut::DeviceStopped(motor.id()))));
-    assert_eq!(tape.sent(), ["STOP", "DRIVE", "STOP"]);
+    assert_eq!(wire.sent(), ["STOP", "DRIVE", "STOP"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -177,29 +177,29 @@ async fn s5_an_answer_after_the_budget_still_ends_the_wait_for_it() {
 #[tokio::test(start_paused = true)]
 async fn a_held_actuator_outlasts_its_clean_run_by_the_hold_time() {
     let safety = Safety::simulated(4);
-    let (motor, tape) = wire_up(&safety, ActuatorSpec { hold: ms(200), ..spec("motor", false) });
+    let (motor, wire) = wire_up(&safety, ActuatorSpec { hold: ms(200), ..spec("motor", false) });
     let run = begin(&safety, "run", ms(100));
     drive(&run, &motor).await;
     run.finish(Ending::Clean).await;
     run.hold();
     drop(run);
     tokio::time::sleep(ms(199)).await;
-    assert_eq!(tape.sent(), ["STOP", "DRIVE"]);
+    assert_eq!(wire.sent(), ["STOP", "DRIVE"]);
     tokio::time::sleep(ms(2)).await;
-    assert_eq!(tape.sent(), ["STOP", "DRIVE", "STOP"]);
+    assert_eq!(wire.sent(), ["STOP", "DRIVE", "STOP"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_query_waits_for_room_and_a_wire_that_takes_none_says_so() {
     let safety = Safety::simulated(4);
-    let (motor, tape) = wire_up(&safety, spec("motor", false));
-    *tape.full.lock().unwrap() = true;
+    let (motor, wire) = wire_up(&safety, spec("motor", false));
+    *wire.full.lock().unwrap() = true;
     let free = async {
         tokio::time::sleep(ms(30)).await;
-        *tape.full.lock().unwrap() = false;
+        *wire.full.lock().unwrap() = false;
     };
     tokio::join!(motor.query(b"POS?"), free).0.unwrap();
-    assert_eq!(tape.sent(), ["STOP", "POS?"]);
+    assert_eq!(wire.sent(), ["STOP", "POS?"]);
 
     motor.link_up(Box::new(Broken), None);
     let is = |kind, sent| matches!(sent, Ok(Err(Refusal::Wire(error))) if error.kind() == kind);

@@ -80,8 +80,8 @@ pub(super) enum Event {
     },
     StopAll,
     ShutDown,
-    /// Every fault is mended, so that the search spends its time on machines that can move.
-    Mend,
+    /// Every fault is repaired, so that the search spends its time on machines that can move.
+    Repair,
     /// A short run drives [`HOLDING`] and ends clean, which chance alone seldom brings about.
     LeaveHold {
         run: usize,
@@ -116,7 +116,7 @@ pub(super) fn event() -> impl Strategy<Value = Event> {
         15 => mostly().prop_map(|release| Estop { engage: !release }),
         2 => Just(StopAll),
         1 => Just(ShutDown),
-        50 => Just(Mend),
+        50 => Just(Repair),
         20 => (0..RUNS).prop_map(|run| LeaveHold { run }),
     ]
 }

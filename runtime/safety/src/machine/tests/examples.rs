@@ -1,7 +1,7 @@
 use std::time::Instant;
 
 use super::{HEARTBEAT, ms, spec};
-use crate::machine::{Action, ActuatorRow, MAX_ACTUATORS, Machine, RunSlot, Verdict};
+use crate::machine::{Action, ActuatorRow, GateAnswer, MAX_ACTUATORS, Machine, RunSlot};
 use crate::{
     ActuatorId, ActuatorSpec, ActuatorState, Cut, Ending, Epoch, IdleStop, Refusal, RunSpec, StopReason,
     StopReport, StopRules,
@@ -89,13 +89,13 @@ impl Bench {
         self.machine.begin(&RunSpec { id: "run".into(), priority, deadline, admission }).unwrap()
     }
 
-    fn command(&mut self, run: RunSlot, id: ActuatorId) -> Result<Verdict, Refusal> {
+    fn command(&mut self, run: RunSlot, id: ActuatorId) -> Result<GateAnswer, Refusal> {
         self.machine.command(run, id, self.at(60_000))
     }
 
     /// A command that is granted and answered.
     fn drive(&mut self, run: RunSlot, id: ActuatorId) {
-        assert!(matches!(self.command(run, id), Ok(Verdict::Granted(_))));
+        assert!(matches!(self.command(run, id), Ok(GateAnswer::Granted(_))));
         assert!(self.machine.answered(run, id));
     }
 
@@ -253,7 +253,7 @@ fn s2_a_lost_link_ends_the_run_and_the_new_link_is_stopped_first() {
     assert!(matches!(bench.command(next, A), Err(Refusal::Faulted)));
 
     bench.machine.link_up(A);
-    assert_eq!(bench.command(next, A).unwrap(), Verdict::Wait);
+    assert_eq!(bench.command(next, A).unwrap(), GateAnswer::Wait);
     bench.confirm(A);
     bench.drive(next, A);
 }
@@ -300,7 +300,7 @@ fn s7_a_higher_priority_takes_over_after_the_stop_and_nobody_slips_in_between() 
     let (low, peer, high) = (bench.begin(0, 1000), bench.begin(0, 1000), bench.begin(1, 1000));
     bench.drive(low, A);
     assert!(matches!(bench.command(peer, A), Err(Refusal::Busy)));
-    assert_eq!(bench.command(high, A).unwrap(), Verdict::Wait);
+    assert_eq!(bench.command(high, A).unwrap(), GateAnswer::Wait);
     assert_eq!(bench.machine.cut_of(low), Some(Cut::Preempted(A)));
     bench.confirm(A);
     assert!(matches!(bench.command(peer, A), Err(Refusal::Busy)));
@@ -348,7 +348,7 @@ fn s7_a_claim_lapses_with_the_link() {
 #[test]
 fn s6_nothing_begins_while_the_process_is_being_suspended() {
     let mut bench = Bench::new([spec(50)]);
-    bench.machine.suspend();
+    bench.machine.fall_asleep();
     bench.confirm(A);
     let during = bench.begin(0, 1000);
     bench.machine.wake_up();

@@ -9,7 +9,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::events::{DEVICES, Event, HOLDING, RUNS, event};
 use super::{HEARTBEAT, ms, spec};
-use crate::machine::{Action, ActuatorRow, ActuatorSet, Machine, RunSlot, Scope, Verdict};
+use crate::machine::{Action, ActuatorRow, ActuatorSet, GateAnswer, Machine, RunSlot, Scope};
 use crate::{
     ActuatorId, ActuatorSpec, ActuatorState, Admission, Cut, Ending, Epoch, Grant, Hold, Incident, Notice,
     RunSpec, StopReason,
@@ -114,11 +114,11 @@ impl World {
             commands: 0,
             incidents: [0; 2],
         };
-        world.mend();
+        world.repair();
         world
     }
 
-    fn mend(&mut self) {
+    fn repair(&mut self) {
         if self.guard.is_none() {
             self.step(Event::Guard { up: true });
         }
@@ -136,7 +136,7 @@ impl World {
         match event {
             Event::Stall(count) => self.now += ms(count),
             Event::Wait(count) => self.wait(ms(count)),
-            Event::Mend => self.mend(),
+            Event::Repair => self.repair(),
             Event::LeaveHold { run } => {
                 self.step(Event::Begin { run, priority: 0, deadline_ms: Some(500), queued: false });
                 self.step(Event::Command { run, device: HOLDING, timeout_ms: 100 });
@@ -171,7 +171,7 @@ impl World {
 
     fn bring(&mut self, event: Event) {
         match event {
-            Event::Wait(_) | Event::Stall(_) | Event::Mend | Event::LeaveHold { .. } => {
+            Event::Wait(_) | Event::Stall(_) | Event::Repair | Event::LeaveHold { .. } => {
                 unreachable!("`step` handles these")
             }
             Event::Admit => self.queued = (self.machine.admit(), self.releases),
@@ -349,7 +349,7 @@ impl World {
         // What the clock alone has brought is written first, so that the checks below see only the command.
         self.carry_out();
         let before = self.devices[device].motion;
-        let verdict = self.machine.command(slot, ActuatorId(device), answer_by);
+        let answer = self.machine.command(slot, ActuatorId(device), answer_by);
         self.carry_out();
         if let Some(Motion::Owned { run: owner, .. }) =
             before.filter(|_| self.devices[device].motion.is_none())
@@ -360,7 +360,7 @@ impl World {
                 "S7: only a higher priority ousts an owner"
             );
         }
-        let Ok(Verdict::Granted(grant)) = verdict else { return };
+        let Ok(GateAnswer::Granted(grant)) = answer else { return };
 
         let (model, device_model) = (self.runs[run].as_ref().unwrap(), &mut self.devices[device]);
         let until = model.deadline().expect("S1: a run with no deadline never arms");

@@ -48,11 +48,11 @@ fn main() -> ExitCode {
     let safety = Safety::start(Options { max_runs: 1, priority: Some(10), guard }).unwrap();
     safety.stop_on_signals().unwrap();
     let tasks = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    tasks.block_on(obey(&safety));
+    tasks.block_on(serve(&safety));
     ExitCode::SUCCESS
 }
 
-async fn obey(safety: &Safety) {
+async fn serve(safety: &Safety) {
     let busy_until = Arc::new(Mutex::new(Instant::now()));
     let [motor, spare] = ["motor", "spare"].map(|name| wire_up(safety, name, &busy_until));
     let mut run = None;
@@ -72,9 +72,9 @@ async fn obey(safety: &Safety) {
             "end" => run = None,
             "busy" => *busy_until.lock().unwrap() = Instant::now() + Duration::from_millis(200),
             "deaf" => *busy_until.lock().unwrap() = Instant::now() + FOR_EVER,
-            "clog" => while rustix::io::write(io::stdout(), b"noise\n").is_ok() {},
+            "clog" => while nix::unistd::write(io::stdout(), b"noise\n").is_ok() {},
             "unlink" => {
-                rustix::stdio::dup2_stdout(File::open("/dev/null").unwrap()).unwrap();
+                nix::unistd::dup2_stdout(File::open("/dev/null").unwrap()).unwrap();
                 motor.link_down().await;
                 spare.link_down().await;
             }

@@ -7,16 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
 
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
 
 use super::message::{self, Buffer, Message};
 use super::{GuardLink, GuardOptions, PROCESS_NAME};
 use crate::shared::Shared;
 use crate::{ActuatorId, timer};
 
-/// So that one late heartbeat, or three, kills nothing.
+/// Enough that a few late heartbeats do not get a healthy runtime killed.
 const HEARTBEATS_PER_TIMEOUT: u32 = 5;
-const START_LIMIT: Duration = Duration::from_secs(10);
+const START_TIMEOUT: Duration = Duration::from_secs(10);
 const RESTART_PAUSE: Duration = Duration::from_millis(250);
 
 /// A running guard. Dropping this ends it.
@@ -26,10 +26,10 @@ struct Guard {
 }
 
 /// Returns once the first guard is ready.
-pub(crate) fn keep(shared: &Arc<Shared>, mut options: GuardOptions, priority: Option<u8>) -> io::Result<()> {
+pub(crate) fn start(shared: &Arc<Shared>, mut options: GuardOptions, priority: Option<u8>) -> io::Result<()> {
     let first = Guard::start(shared, &mut options, priority)
         .map_err(|error| io::Error::new(error.kind(), format!("the guard process did not start: {error}")))?;
-    timer::spawn("keeper", shared, move |shared| {
+    timer::spawn("guard-monitor", shared, move |shared| {
         let mut guard = Ok(first);
         loop {
             if let Ok(guard) = guard {
@@ -49,12 +49,12 @@ pub(crate) fn keep(shared: &Arc<Shared>, mut options: GuardOptions, priority: Op
 impl Guard {
     fn start(shared: &Shared, options: &mut GuardOptions, priority: Option<u8>) -> io::Result<Self> {
         let (socket, theirs) =
-            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+            socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
         let process = options.command.arg0(PROCESS_NAME).stdin(theirs).stdout(Stdio::null()).spawn();
         // The command would otherwise keep the far end open, and hide the guard's death.
         options.command.stdin(Stdio::null());
         let guard = Self { process: process?, socket };
-        guard.greet(options.timeout, priority)?;
+        guard.handshake(options.timeout, priority)?;
 
         let link = GuardLink(guard.socket.try_clone()?);
         shared.step(|state| {
@@ -70,10 +70,10 @@ impl Guard {
         Ok(guard)
     }
 
-    fn greet(&self, timeout: Duration, priority: Option<u8>) -> io::Result<()> {
+    fn handshake(&self, timeout: Duration, priority: Option<u8>) -> io::Result<()> {
         let socket = self.socket.as_fd();
         message::send(socket, &Message::Hello { version: message::VERSION, timeout, priority }, None)?;
-        if !message::wait(socket, START_LIMIT) {
+        if !message::wait(socket, START_TIMEOUT) {
             return Err(io::ErrorKind::TimedOut.into());
         }
         let mut buffer: Buffer = [0; _];
@@ -83,7 +83,7 @@ impl Guard {
         }
     }
 
-    /// The guard says nothing after it is ready, so the socket stirs only when it closes.
+    /// The guard says nothing after it is ready, so this returns only when the socket closes.
     fn await_end(&self) {
         let mut buffer: Buffer = [0; _];
         _ = message::receive(self.socket.as_fd(), &mut buffer);

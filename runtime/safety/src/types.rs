@@ -1,4 +1,4 @@
-//! The vocabulary of the crate: plain data that goes into the state machine or comes out of it.
+//! The plain data that goes into the state machine or comes out of it.
 
 use std::io;
 use std::sync::Arc;
@@ -61,7 +61,7 @@ pub struct RunSpec {
     pub admission: Admission,
 }
 
-/// Dates a run against releases of the e-stop: one admitted before a release never arms after it (S8).
+/// How often the e-stop had been released when a run was accepted. A run from before a release never arms (S8).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Admission(pub(crate) u64);
 

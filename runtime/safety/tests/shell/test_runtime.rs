@@ -1,4 +1,4 @@
-//! Drives `safety-puppet`, and listens at the far end of its port.
+//! Drives `safety-test-runtime`, and listens at the far end of its port.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::fd::OwnedFd;
@@ -8,20 +8,21 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use rustix::process::{Pid, Signal, kill_process};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::ms;
 
-pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_safety-puppet");
-const LIMIT: Duration = Duration::from_secs(10);
+pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_safety-test-runtime");
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Lines from the puppet and its guard. They end when both have closed their copies.
+/// Lines from the runtime and its guard. They end when both have closed their copies.
 pub(crate) struct Lines(BufReader<UnixStream>);
 
 impl Lines {
     fn open() -> (Self, OwnedFd) {
         let (ours, theirs) = UnixStream::pair().unwrap();
-        ours.set_read_timeout(Some(LIMIT)).unwrap();
+        ours.set_read_timeout(Some(TIMEOUT)).unwrap();
         (Self(BufReader::new(ours)), theirs.into())
     }
 
@@ -34,26 +35,26 @@ impl Lines {
     }
 }
 
-pub(crate) struct Puppet {
+pub(crate) struct TestRuntime {
     process: Child,
     /// The last guard that announced itself.
     pub(crate) guard: Pid,
     pub(crate) port: Lines,
-    pub(crate) said: Lines,
+    pub(crate) stderr: Lines,
 }
 
-impl Puppet {
+impl TestRuntime {
     pub(crate) fn idle() -> Self {
         let (port, theirs) = Lines::open();
-        let mut puppet = Self::on(theirs, port);
-        assert_eq!([puppet.port.next(), puppet.port.next()], ["stop motor", "stop spare"]);
-        puppet
+        let mut runtime = Self::on(theirs, port);
+        assert_eq!([runtime.port.next(), runtime.port.next()], ["stop motor", "stop spare"]);
+        runtime
     }
 
     pub(crate) fn armed() -> Self {
-        let mut puppet = Self::idle();
-        assert_eq!([puppet.order("arm"), puppet.port.next()], ["ok", "drive"]);
-        puppet
+        let mut runtime = Self::idle();
+        assert_eq!([runtime.order("arm"), runtime.port.next()], ["ok", "drive"]);
+        runtime
     }
 
     pub(crate) fn on_terminal(terminal: OwnedFd) -> Self {
@@ -61,16 +62,16 @@ impl Puppet {
     }
 
     fn on(far_end: OwnedFd, port: Lines) -> Self {
-        let (said, stderr) = Lines::open();
+        let (stderr, their_stderr) = Lines::open();
         let process =
-            Command::new(PROGRAM).stdin(Stdio::piped()).stdout(far_end).stderr(stderr).spawn().unwrap();
-        let mut puppet = Self { guard: Pid::from_child(&process), process, port, said };
-        assert_eq!(puppet.answer(), "ready");
-        puppet
+            Command::new(PROGRAM).stdin(Stdio::piped()).stdout(far_end).stderr(their_stderr).spawn().unwrap();
+        let mut runtime = Self { guard: Pid::from_raw(process.id().cast_signed()), process, port, stderr };
+        assert_eq!(runtime.answer(), "ready");
+        runtime
     }
 
     pub(crate) fn id(&self) -> Pid {
-        Pid::from_child(&self.process)
+        Pid::from_raw(self.process.id().cast_signed())
     }
 
     pub(crate) fn order(&mut self, order: &str) -> String {
@@ -80,26 +81,26 @@ impl Puppet {
 
     fn answer(&mut self) -> String {
         loop {
-            let line = self.said.next();
+            let line = self.stderr.next();
             match line.strip_prefix("guard ") {
-                Some(id) => self.guard = Pid::from_raw(id.parse().unwrap()).unwrap(),
+                Some(id) => self.guard = Pid::from_raw(id.parse().unwrap()),
                 None => return line,
             }
         }
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
-        kill_process(self.id(), signal).unwrap();
+        kill(self.id(), signal).unwrap();
     }
 
     /// Waits for its end, and returns the signal that brought it.
     pub(crate) fn killed_by(&mut self) -> Option<Signal> {
         eventually(|| self.process.try_wait().unwrap().is_some());
-        self.process.wait().unwrap().signal().and_then(Signal::from_named_raw)
+        self.process.wait().unwrap().signal().map(|signal| signal.try_into().unwrap())
     }
 }
 
-impl Drop for Puppet {
+impl Drop for TestRuntime {
     fn drop(&mut self) {
         _ = self.process.kill();
         _ = self.process.wait();
@@ -120,7 +121,7 @@ pub(crate) fn await_suspension(id: Pid) {
 pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < LIMIT, "it never came to hold");
+        assert!(started.elapsed() < TIMEOUT, "it never came to hold");
         thread::sleep(ms(5));
     }
 }
