@@ -29,7 +29,7 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_
     Ok("bridge") => bridge::frames,
     Ok("serial") => skillrt_connectors::invariants::serial,
     Ok("mqtt") => skillrt_connectors::invariants::mqtt,
-    Ok("fleet") => skillrt_host::fleet::invariants::orders,
+    Ok("fleet") => skillrt_host::fronts::fleet::invariants::orders,
     other => panic!("FUZZ_TARGET is {other:?}; run `cargo xtask fuzz`"),
 });
 

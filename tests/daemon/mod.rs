@@ -15,8 +15,8 @@ mod triggers;
 mod waiting;
 
 use serde_json::{Value, json};
-use skillrt_host::control::{Client, Request};
-use skillrt_host::{Event, Params};
+use skillrt_host::fronts::control::{Client, Request};
+use skillrt_host::runs::{Event, Params};
 
 use crate::support::*;
 

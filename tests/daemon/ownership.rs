@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use skillrt_host::{Caller, Execute, SkillRef};
+use skillrt_host::runs::{Caller, Execute};
+use skillrt_host::skills::SkillRef;
 
 use super::*;
 

@@ -1,9 +1,9 @@
 //! What every command is given.
 
 use serde_json::{Map, Value};
-use skillrt_host::Setup;
 use skillrt_host::home::Home;
-use skillrt_host::settings::{ConfigError, Flags, Settings};
+use skillrt_host::home::settings::{ConfigError, Flags, Settings};
+use skillrt_host::skills::Setup;
 
 use crate::exit::{Exit, Failure};
 use crate::output;

@@ -4,11 +4,11 @@ use std::fmt::Display;
 use std::process::ExitCode;
 
 use skillrt_host::StartError;
-use skillrt_host::approval::KeyError;
 use skillrt_host::contracts::store::StoreError;
-use skillrt_host::control::ControlError;
-use skillrt_host::settings::ConfigError;
-use skillrt_host::starter::InstallError;
+use skillrt_host::fronts::control::ControlError;
+use skillrt_host::home::settings::ConfigError;
+use skillrt_host::skills::approval::KeyError;
+use skillrt_host::skills::install::InstallError;
 
 use crate::context::Context;
 use crate::output;

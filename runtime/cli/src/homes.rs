@@ -1,8 +1,8 @@
 //! An order that found no runtime may have gone to the wrong home, as under `sudo` or after a typo (S14).
 
-use skillrt_host::Setup;
-use skillrt_host::control;
+use skillrt_host::fronts::control;
 use skillrt_host::home::Home;
+use skillrt_host::skills::Setup;
 
 use crate::exit::{Exit, Failure};
 
@@ -41,7 +41,8 @@ fn no_home(home: &Home) -> Failure {
 /// user has named this home and its actuators are there and free.
 pub(crate) fn check_is_meant(home: &Home, done: &str) -> Result<(), Failure> {
     check_is_home(home)?;
-    let has_own_machine = || Setup::load_to_stop(home).is_ok_and(|(setup, _)| setup.has_free_actuators());
+    let has_own_machine =
+        || Setup::load_to_stop(home).is_ok_and(|(setup, _)| control::has_free_actuators(&setup));
     check(home, &format!("it has no runtime, and {done}"), || is_named() && has_own_machine())
 }
 

@@ -20,7 +20,7 @@ use crate::output::{self, Tone};
 
 const QUEUE_LINES: usize = 256;
 const MAX_LINE_BYTES: usize = 4096;
-const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 enum Entry {
     Line(Level, Option<jiff::Timestamp>, String),
@@ -42,7 +42,7 @@ pub(crate) fn start(level: Level) {
 pub(crate) fn flush() {
     let (done, written) = sync_channel(1);
     if QUEUE.get().is_some_and(|queue| queue.try_send(Entry::Flush(done)).is_ok()) {
-        let _ = written.recv_timeout(FLUSH_PATIENCE);
+        let _ = written.recv_timeout(FLUSH_TIMEOUT);
     }
 }
 

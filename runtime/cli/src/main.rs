@@ -43,12 +43,12 @@ struct Cli {
 
 fn main() -> ExitCode {
     // The guard is this program too. It reads no settings and no other argument.
-    if std::env::args_os().nth(1).is_some_and(|argument| argument == skillrt_host::GUARD_ARGUMENT) {
-        return skillrt_host::guard_main();
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == skillrt_host::runs::GUARD_ARGUMENT) {
+        return skillrt_host::runs::guard_main();
     }
     if std::process::id() == 1 {
         // This fails only where no guard can be started either, and the runtime then says so.
-        let _ = skillrt_host::become_init();
+        let _ = skillrt_host::runs::become_init();
     }
     match Cli::try_parse() {
         Ok(cli) => run(cli),

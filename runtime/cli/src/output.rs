@@ -11,7 +11,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, poll};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// The width to draw for, where no terminal says.
@@ -27,7 +28,7 @@ static HAS_TRANSIENT: AtomicBool = AtomicBool::new(false);
 static MAY_DROP: AtomicBool = AtomicBool::new(false);
 /// Whether standard output, and standard error, have been given up on since.
 static IS_STALLED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
-const STALL_TIMEOUT: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+const STALL_TIMEOUT_MS: u16 = 1000;
 
 /// What a piece of text means, which decides its colour.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -82,15 +83,15 @@ pub(crate) fn never_block() {
 
 /// Takes no lock, since a thread that is blocked may hold the stream's.
 fn write_or_drop(stream: impl AsFd, is_stalled: &AtomicBool, text: &str) {
-    let has_room = || {
-        let wait = || poll(&mut [PollFd::new(&stream, PollFlags::OUT)], Some(&STALL_TIMEOUT));
-        rustix::io::retry_on_intr(wait) == Ok(1)
-    };
+    let has_room = || poll(&mut [PollFd::new(stream.as_fd(), PollFlags::POLLOUT)], STALL_TIMEOUT_MS);
     let mut rest = text.as_bytes();
     while !rest.is_empty() && !is_stalled.load(Relaxed) {
-        let piece = &rest[..rest.len().min(rustix::pipe::PIPE_BUF)];
-        match has_room().then(|| rustix::io::retry_on_intr(|| rustix::io::write(&stream, piece))) {
-            Some(Ok(written)) => rest = &rest[written..],
+        let piece = &rest[..rest.len().min(nix::libc::PIPE_BUF)];
+        match has_room().and_then(|ready| {
+            if ready == 1 { nix::unistd::write(&stream, piece) } else { Err(Errno::ETIMEDOUT) }
+        }) {
+            Ok(written) => rest = &rest[written..],
+            Err(Errno::EINTR) => {}
             _ => is_stalled.store(true, Relaxed),
         }
     }

@@ -2,8 +2,8 @@
 
 use skillrt_host::contracts::run::{RunError, RunResult, SafetyStop, Trigger, class};
 use skillrt_host::contracts::trace::{Outcome, TraceRecord};
-use skillrt_host::status::{ActuatorState, ActuatorStatus, LinkState};
-use skillrt_host::{Executed, Status};
+use skillrt_host::diagnostics::status::{ActuatorState, ActuatorStatus, LinkState, Status};
+use skillrt_host::runs::Executed;
 
 use crate::context::Context;
 use crate::exit::Exit;

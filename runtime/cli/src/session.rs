@@ -7,9 +7,12 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use signal_hook::iterator::{Handle, Signals};
-use skillrt_host::control::{self, Client, ControlError, Ownership, Reached, Request};
-use skillrt_host::home::Home;
-use skillrt_host::{Execute, Executed, HostRuntime, Latch, Mode, Role, Setup, Status, operator_signals};
+use skillrt_host::diagnostics::status::Status;
+use skillrt_host::fronts::control::{self, Client, ControlError, Ownership, Reached, Request};
+use skillrt_host::home::{Home, Role};
+use skillrt_host::runs::{Execute, Executed};
+use skillrt_host::skills::Setup;
+use skillrt_host::{HostRuntime, Latch, Mode, operator_signals};
 
 use crate::exit::{Exit, Failure};
 use crate::homes;
@@ -34,7 +37,7 @@ impl<T> Answer<T> {
 
 impl<T> Drop for Answer<T> {
     fn drop(&mut self) {
-        self.runtime.iter().for_each(HostRuntime::finish_guests);
+        self.runtime.iter().for_each(HostRuntime::finish_other_runs);
     }
 }
 
@@ -66,7 +69,7 @@ fn check_uninterrupted() -> Result<(), Failure> {
 
 /// The owner's status, or if there is none, as much as the home's files show.
 pub(crate) fn status(home: &Home, setup: impl FnOnce() -> Result<Setup, Failure>) -> Result<Status, Failure> {
-    order(home, &Request::Status)?.map_or_else(|| Ok(setup()?.status()), Ok)
+    order(home, &Request::Status)?.map_or_else(|| Ok(Status::of_files(&setup()?)), Ok)
 }
 
 /// The owner's answer to a request that can start nothing, or `None` if the home has no owner.
@@ -90,7 +93,7 @@ pub(crate) fn release(home: &Home, request: &Request, latch: &Latch) -> Result<b
 /// Carries out a run. One that needs no device goes to a daemon if there is one, and otherwise leaves the ports alone.
 pub(crate) fn execute(setup: Setup, execute: Execute) -> Result<Answer<Executed>, Failure> {
     let mut owner = Client::connect(&setup.settings.home)?;
-    let is_for_owner = setup.needs_ports(&execute) || (owner.is_none() && setup.needs_recovery());
+    let is_for_owner = execute.needs_ports(&setup) || (owner.is_none() && setup.needs_recovery());
     let request = Request::Execute(execute);
     if is_for_owner {
         drop(owner);

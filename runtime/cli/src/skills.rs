@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use skillrt_host::authoring::{Diagnostic, Severity};
 use skillrt_host::contracts::store::StoreError;
-use skillrt_host::{Setup, SkillRef, store};
+use skillrt_host::skills::authoring::{Diagnostic, Severity};
+use skillrt_host::skills::{Setup, SkillRef};
+use skillrt_host::store;
 
 use crate::exit::{Exit, Failure};
 use crate::output::{Span, Tone};

@@ -5,9 +5,11 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use skillrt_host::control::{self, ControlError, Ownership, Request};
+use skillrt_host::diagnostics::status::Status;
+use skillrt_host::fronts::control::{self, ControlError, Ownership, Request};
 use skillrt_host::home::Home;
-use skillrt_host::{HostRuntime, Mode, Setup, Status};
+use skillrt_host::skills::Setup;
+use skillrt_host::{HostRuntime, Mode};
 
 use crate::context::Context;
 use crate::exit::{Exit, Failure, Outcome};
@@ -57,7 +59,7 @@ pub(crate) fn run(order: Order, context: &Context) -> Outcome {
 /// between its stops and its own write does not lose the e-stop. A home that has never run has no such owner.
 fn start_latching(home: &Home) -> Option<JoinHandle<io::Result<()>>> {
     let home = Some(home.clone()).filter(|home| home.state_dir().is_dir())?;
-    thread::Builder::new().spawn(move || skillrt_host::store_latch(&home, &home.estop_latch())).ok()
+    thread::Builder::new().spawn(move || skillrt_host::runs::store_latch(&home, &home.estop_latch())).ok()
 }
 
 fn has_actuators(status: &Status) -> bool {
@@ -151,7 +153,7 @@ impl Attempt {
         self.errors.push(fault.clone());
         let (setup, mistakes) = Setup::load_to_stop(&self.home)?;
         self.errors.extend(mistakes.iter().map(ToString::to_string));
-        let added = setup.unknown_to(&now)?;
+        let added = setup.without_actuators(|name| now.has_actuator(name))?;
         if added.wiring.has_actuators() {
             let of_owner = self.status.take();
             let stopped = self.stop_alone(added, Mode::Stop { ownership: None, recovers: false });
@@ -170,7 +172,7 @@ impl Attempt {
         match runtime.ask(self.request(), drop) {
             Ok(_) => self.is_latched = true,
             Err(_) => {
-                let latched = skillrt_host::store_latch(&self.home, &self.home.estop_latch());
+                let latched = skillrt_host::runs::store_latch(&self.home, &self.home.estop_latch());
                 self.is_latched = latched.is_ok();
                 self.errors
                     .extend(latched.err().map(|error| format!("the e-stop cannot be latched: {error}")));

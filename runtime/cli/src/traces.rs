@@ -4,9 +4,10 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use skillrt_host::contracts::store::StoreError;
 use skillrt_host::contracts::trace::TraceRecord;
-use skillrt_host::control::{Client, Request};
+use skillrt_host::diagnostics::Gaps;
+use skillrt_host::fronts::control::{Client, Request};
+use skillrt_host::skills::Setup;
 use skillrt_host::store::TraceStore;
-use skillrt_host::{Gaps, Setup};
 
 use crate::exit::{Exit, Failure};
 use crate::{homes, output};
@@ -34,7 +35,8 @@ pub(crate) fn read_traces<T>(
         have_the_owner_look(setup);
     }
     let (gaps, found) = tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
-        let read = (setup.gaps().await, query(&setup.traces).await);
+        let is_unowned = || matches!(Client::connect(&setup.settings.home), Ok(None));
+        let read = (Gaps::find(setup, is_unowned).await, query(&setup.traces).await);
         setup.traces.close().await;
         read
     });

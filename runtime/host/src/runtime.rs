@@ -3,14 +3,11 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::process::Command;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use skillrt_connectors::Context;
-use skillrt_safety::guard::GuardOptions;
-pub use skillrt_safety::guard::main as guard_main;
 use skillrt_safety::{Journal, Recovery, Safety};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::mpsc;
@@ -18,26 +15,29 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::control::{self, Asker, ControlError, Ownership, Request, Server};
-use crate::faults::Faults;
-use crate::fleet::Fleet;
-use crate::host::Parts;
-use crate::operator::Latches;
-use crate::settings::ConfigError;
-use crate::triggers::watcher::Watcher;
-use crate::unstopped::Unstopped;
-use crate::{Host, Role, Setup, connectors, execution, lock, recovery, supervisor, systemd, triggers};
+use crate::diagnostics::status::StatusSource;
+use crate::diagnostics::verdict::SALVAGED;
+use crate::fronts::control::{self, ControlError, Ownership, Request, Requester, Server};
+use crate::fronts::fleet::{Fleet, Reporter};
+use crate::fronts::{Host, Parts, systemd};
+use crate::home::connectors::Connectors;
+use crate::home::faults::Faults;
+use crate::home::settings::{ConfigError, Settings};
+use crate::home::{Role, Tasks, lock};
+use crate::runs::observers::{Observer, Observers};
+use crate::runs::records::{MEMORY_BACKED_FOLDER, Records};
+use crate::runs::{
+    Links, Operator, Runs, RunsParts, Unstopped, execution, recovery, restore_estop, start_safety,
+};
+use crate::skills::Setup;
+use crate::triggers::skill_watcher::SkillWatcher;
+use crate::triggers::supervisor::{self, Alerts};
+use crate::triggers::{Dispatcher, Triggers, cron};
 
-/// The program that starts a host must call [`guard_main`] when this is its first argument.
-pub const GUARD_ARGUMENT: &str = "guard";
-
-pub(crate) const MEMORY_BACKED_FOLDER: &str = "/dev/shm";
-/// The start of the fault that [`Status::salvage_fault`](crate::Status::salvage_fault) finds.
-pub(crate) const SALVAGED: &str = "the home's files have a mistake";
 /// More would only cost memory: runs mostly wait for devices.
 const MOST_WORKERS: usize = 4;
 /// How long each step of the shutdown may take, once the stops are made.
-const STEP_PATIENCE: Duration = Duration::from_secs(5);
+const STEP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a host is started for.
 pub enum Mode {
@@ -79,6 +79,9 @@ pub enum StartError {
 /// Owns a [`Host`]'s threads. It handles the process's signals, so a process has one. Dropping it shuts it down.
 pub struct HostRuntime {
     host: Host,
+    /// Present in a daemon whose home is in a fleet.
+    fleet: Option<Arc<Fleet>>,
+    alerts: Arc<Alerts>,
     unstopped: Unstopped,
     /// Carries out runs.
     runs: Background,
@@ -131,18 +134,19 @@ impl HostRuntime {
             }
             Role::Command => 1,
         };
-        let inotify = (role == Role::Daemon).then(Watcher::reserve);
-        let state_inotify = (role == Role::Daemon).then(Watcher::reserve).and_then(Result::ok);
+        let inotify = (role == Role::Daemon).then(SkillWatcher::reserve);
+        let state_inotify = (role == Role::Daemon).then(control::state_folder::reserve).flatten();
         let (runs, links) = (Background::start("runs", workers)?, Background::start("links", 1)?);
-        let (host, recovery, unstopped) = assemble(setup, role, ports, runs.get(), links.get())?;
+        let Assembled { host, fleet, alerts, unstopped, recovery } =
+            assemble(setup, role, ports, runs.get(), links.get())?;
         if let Ports::Stopped { .. } = ports {
-            host.close_door();
+            host.runs.close();
         }
-        let mut started = Self { host, unstopped, runs, _links: links, server: None };
+        let mut started = Self { host, fleet, alerts, unstopped, runs, _links: links, server: None };
         if let Some(ownership) = ownership {
             let server =
                 started.server.insert(Arc::new(Server::start(started.host.clone(), ownership)?.into()));
-            control::upkeep::start(started.host.clone(), server, state_inotify)?;
+            control::state_folder::start(started.host.clone(), server, state_inotify)?;
         }
         started.runs.get().block_on(open_for_work(&started.host, recovery, inotify))?;
         started.server.iter().for_each(|server| lock(server).open());
@@ -162,8 +166,9 @@ impl HostRuntime {
     /// Answers a request as the control socket would.
     pub fn ask(&self, request: Request, mut on_item: impl FnMut(Value)) -> Result<Value, ControlError> {
         let (items, mut queued) = mpsc::channel(1);
-        let asker = Asker { items, gone: CancellationToken::new(), holds: self.host.holds() };
-        let answer = control::answer(&self.host, request, asker);
+        let requester =
+            Requester { items, gone: CancellationToken::new(), latch_counts: self.host.operator.counts() };
+        let answer = control::answer(&self.host, request, requester);
         let pass_items = async {
             while let Some(item) = queued.recv().await {
                 on_item(item);
@@ -178,25 +183,29 @@ impl HostRuntime {
     pub fn serve(&self) -> io::Result<()> {
         let _inside = self.runs.get().enter();
         let host = &self.host;
-        let mut tasks = vec![host.spawn(triggers::cron::task(host.clone())?)];
-        if let Some(handler) = host.settings().supervisor_skill.clone() {
-            let supervised = host.clone();
-            tasks.push(host.spawn(async move { supervisor::supervise(&supervised, &handler).await }));
-        }
-        host.fleet().inspect(|fleet| fleet.start(host));
+        let (triggers, dispatcher) = (Arc::clone(&host.triggers), Arc::clone(&host.dispatcher));
+        let cron =
+            cron::task(host.settings(), triggers, dispatcher, host.faults.clone(), host.tasks.clone())?;
+        let (supervised, alerts) = (host.clone(), Arc::clone(&self.alerts));
+        let supervisor = async move {
+            let Parts { setup, runs, triggers, faults, .. } = &*supervised;
+            supervisor::supervise(&alerts, setup, runs, triggers, faults).await;
+        };
+        let tasks = [host.tasks.spawn(cron), host.tasks.spawn(supervisor)];
+        self.fleet.iter().for_each(|fleet| fleet.start(host));
         systemd::announce_ready(host);
-        self.block_on(host.safety().until_shut_down());
+        self.block_on(host.safety.until_shut_down());
         systemd::announce_stopping();
         tasks.iter().for_each(JoinHandle::abort);
         Ok(())
     }
 
     /// Waits for the runs that other commands have sent to this process, and then takes no more.
-    pub fn finish_guests(&self) {
-        if let guests @ 1.. = self.host.runs().len() {
-            tracing::warn!("this process has the ports, and stays until {guests} more runs have ended");
+    pub fn finish_other_runs(&self) {
+        if let others @ 1.. = self.host.runs.list().len() {
+            tracing::warn!("this process has the ports, and stays until {others} more runs have ended");
         }
-        self.block_on(self.host.close_door_when_idle());
+        self.block_on(self.host.runs.close_when_idle());
     }
 }
 
@@ -204,106 +213,156 @@ impl Drop for HostRuntime {
     /// Stops first and records second.
     fn drop(&mut self) {
         let host = &self.host;
-        host.safety().shut_down();
-        host.close_door();
+        host.safety.shut_down();
+        host.runs.close();
         self.block_on(async {
-            if !host.safety().settled().await {
+            if !host.safety.settled().await {
                 report_unstopped(host);
             }
-            let _ = timeout(STEP_PATIENCE, host.close_door_when_idle()).await;
-            host.admission().incidents.take_notices(host);
-            host.close_links(STEP_PATIENCE).await;
+            let _ = timeout(STEP_TIMEOUT, host.runs.close_when_idle()).await;
+            host.runs.incidents.take_notices();
+            let _ = timeout(STEP_TIMEOUT, host.connectors.close()).await;
             let unstopped = self.unstopped.clone();
             if let Ok(Err(error)) =
-                timeout(STEP_PATIENCE, host.blocking(move |host| unstopped.store(host))).await
+                timeout(STEP_TIMEOUT, host.blocking(move |host| unstopped.store(&host.connectors))).await
             {
                 tracing::error!("cannot record which actuators have not confirmed their stop: {error}");
             }
-            if let Some(fleet) = host.fleet() {
+            if let Some(fleet) = &self.fleet {
                 fleet.close(host).await;
             }
-            if timeout(STEP_PATIENCE, host.traces().close()).await.is_err() {
+            if timeout(STEP_TIMEOUT, host.traces().close()).await.is_err() {
                 tracing::error!("the disk did not take the last traces in time");
             }
-            if host.journal().is_some() {
-                let _ =
-                    timeout(STEP_PATIENCE, host.blocking(|host| host.journal().map(Journal::close))).await;
+            if let Some(journal) = host.runs.records.journal.clone() {
+                let _ = timeout(STEP_TIMEOUT, host.tasks.blocking(move || journal.close())).await;
             }
             if let Some(server) = self.server.clone() {
                 // This waits for the disk if the state folder is being repaired.
                 let close = host.blocking(move |host| {
                     let connections = lock(&server).close();
                     // One whose file was removed a moment ago must still hold at the next start.
-                    if host.settings().home.root().is_dir() && !host.are_latches_stored() {
-                        host.store_latches();
+                    if host.settings().home.root().is_dir() && !host.operator.are_latches_stored() {
+                        host.operator.store_latches();
                     }
                     connections
                 });
-                let _ = timeout(STEP_PATIENCE, async { close.await.wait().await }).await;
+                let _ = timeout(STEP_TIMEOUT, async { close.await.wait().await }).await;
             }
         });
     }
 }
 
+/// What [`assemble`] makes.
+struct Assembled {
+    host: Host,
+    fleet: Option<Arc<Fleet>>,
+    alerts: Arc<Alerts>,
+    unstopped: Unstopped,
+    /// What the journal says of the last process.
+    recovery: Recovery,
+}
+
+/// Makes each part from those that it needs, in the order of the folders.
 fn assemble(
     setup: Setup,
     role: Role,
     ports: Ports,
     runs: &Runtime,
     links: &Runtime,
-) -> Result<(Host, Recovery, Unstopped), StartError> {
+) -> Result<Assembled, StartError> {
     let (settings, faults) = (&setup.settings, Faults::default());
     faults.set(SALVAGED, setup.is_salvaged.then_some("only the actuators that can be read are sent a stop"));
     let fleet = if role == Role::Daemon { Fleet::load(settings)? } else { None };
     let moves = ports == Ports::Owned && setup.wiring.has_actuators();
-    let safety = start_safety(&setup, moves)?;
-    let latches = Latches::restore(&settings.home, &safety);
+    let safety = start_safety(settings, moves)?;
+    restore_estop(&settings.home, &safety);
     let unstopped = Unstopped::restore(&settings.home, &safety);
-    let limits = skillrt_connectors::Limits {
-        serial_line: settings.limits.serial_line_bytes,
-        mqtt_message: settings.limits.fleet_message_bytes,
-        http_body: settings.limits.http_body_bytes,
-        value: settings.limits.value_bytes,
-    };
-    let (runs, links) = (runs.handle().clone(), links.handle().clone());
-    let environment = settings.environment.iter().map(|(name, value)| (name.to_owned(), value.to_owned()));
-    let (home, environment) = (settings.home.root().to_owned(), Arc::new(environment.collect()));
-    let real_time = if moves { start_real_time(&safety)? } else { links.clone() };
-    let context =
-        Context { safety: safety.clone(), links: links.clone(), real_time, home, environment, limits };
+    let real_time = if moves { start_real_time(&safety)? } else { links.handle().clone() };
+    let tasks = Tasks { runs: runs.handle().clone(), links: links.handle().clone(), real_time };
+    let context = connector_context(settings, &safety, &tasks);
     let connectors = match ports {
-        Ports::Stopped { .. } => connectors::start_actuators(&setup.wiring, &context),
-        _ => connectors::start(&setup.wiring, &context, role, ports == Ports::Owned)?,
+        Ports::Stopped { .. } => Connectors::start_actuators(&setup.wiring, &context),
+        _ => Connectors::start(&setup.wiring, &context, role, ports == Ports::Owned)?,
     };
-    let has_journal = matches!(ports, Ports::Owned | Ports::Stopped { recovers: true });
     let engine = execution::engine(&setup, role, &connectors, &context)?;
-    // Without a journal nothing arms, but `stop` and `estop` must still work on a full disk.
-    let opened =
-        has_journal.then(|| Journal::open(&settings.home.state_dir(), Path::new(MEMORY_BACKED_FOLDER)));
-    let opened =
-        opened.and_then(|opened| opened.inspect_err(|error| faults.set("journal", Some(error))).ok());
-    let (journal, recovery) = opened.unzip();
-    let parts = Parts {
+
+    let alerts = Arc::new(Alerts::new(settings.supervisor_skill.clone()));
+    #[cfg(feature = "web")]
+    let counters = Arc::<crate::diagnostics::metrics::Counters>::default();
+    let observers = Observers::new(vec![
+        Arc::new(Reporter::new(fleet.clone(), &setup, &tasks)) as Arc<dyn Observer>,
+        alerts.clone(),
         #[cfg(feature = "web")]
-        local_model: setup
-            .wiring
-            .local_model
-            .as_ref()
-            .and_then(|config| skillrt_connectors::Ollama::new(config, &context).ok()),
+        counters.clone(),
+    ]);
+
+    // Without a journal nothing arms, but `stop` and `estop` must still work on a full disk.
+    let (journal, recovery) = matches!(ports, Ports::Owned | Ports::Stopped { recovers: true })
+        .then(|| Journal::open(&settings.home.state_dir(), Path::new(MEMORY_BACKED_FOLDER)))
+        .and_then(|opened| opened.inspect_err(|error| faults.set("journal", Some(error))).ok())
+        .unzip();
+    let runs = Runs::new(RunsParts {
+        setup: setup.clone(),
+        role,
+        safety: safety.clone(),
+        engine,
+        links: Links { setup: setup.clone(), connectors: connectors.clone(), safety: safety.clone() },
+        records: Records {
+            traces: setup.traces.clone(),
+            journal: journal.map(Arc::new),
+            observers: observers.clone(),
+            tasks: tasks.clone(),
+        },
+        observers,
+        faults: faults.clone(),
+        tasks: tasks.clone(),
+    });
+    let triggers = Arc::new(Triggers::new(&setup, faults.clone()));
+    let linked_fleet = fleet.clone();
+    let host = Host(Arc::new(Parts {
+        operator: Operator::new(settings.home.clone(), role, Arc::clone(&runs), faults.clone()),
+        dispatcher: Dispatcher::new(setup.clone(), Arc::clone(&triggers), Arc::clone(&runs), tasks.clone()),
+        status_source: StatusSource {
+            setup: setup.clone(),
+            role,
+            started: Instant::now(),
+            safety: safety.clone(),
+            connectors: connectors.clone(),
+            runs: Arc::clone(&runs),
+            triggers: Arc::clone(&triggers),
+            faults: faults.clone(),
+            fleet: Box::new(move || linked_fleet.as_ref().map(|fleet| fleet.status())),
+        },
+        #[cfg(feature = "web")]
+        counters,
         setup,
         role,
-        safety,
+        tasks,
         connectors,
-        engine,
-        latches,
-        faults,
-        journal,
-        fleet,
         runs,
-        links,
-        real_time: context.real_time,
-    };
-    Ok((Host::new(parts), recovery.unwrap_or_default(), unstopped))
+        triggers,
+        safety,
+        faults,
+    }));
+    Ok(Assembled { host, fleet, alerts, unstopped, recovery: recovery.unwrap_or_default() })
+}
+
+fn connector_context(settings: &Settings, safety: &Safety, tasks: &Tasks) -> Context {
+    let environment = settings.environment.iter().map(|(name, value)| (name.to_owned(), value.to_owned()));
+    Context {
+        safety: safety.clone(),
+        links: tasks.links.clone(),
+        real_time: tasks.real_time.clone(),
+        home: settings.home.root().to_owned(),
+        environment: Arc::new(environment.collect()),
+        limits: skillrt_connectors::Limits {
+            serial_line: settings.limits.serial_line_bytes,
+            mqtt_message: settings.limits.fleet_message_bytes,
+            http_body: settings.limits.http_body_bytes,
+            value: settings.limits.value_bytes,
+        },
+    }
 }
 
 /// Starts the thread that reads actuators' links, just below the safety thread's priority. Like that thread, it lasts as
@@ -318,39 +377,6 @@ fn start_real_time(safety: &Safety) -> io::Result<Handle> {
     Ok(handle)
 }
 
-fn guard_command() -> io::Result<Command> {
-    let mut command = Command::new(std::env::current_exe()?);
-    command.arg(GUARD_ARGUMENT);
-    Ok(command)
-}
-
-/// In a container's process 1, call this first. It runs the program again as a child, so that the guard can outlive
-/// the runtime (S6). It returns only if it fails.
-pub fn become_init() -> io::Error {
-    guard_command().map_or_else(|error| error, skillrt_safety::guard::become_init)
-}
-
-pub(crate) fn start_safety(setup: &Setup, moves: bool) -> io::Result<Safety> {
-    let settings = &setup.settings;
-    let guard = || {
-        let mut command = guard_command()?;
-        command.env_clear();
-        io::Result::Ok(GuardOptions { command, timeout: settings.guard_timeout })
-    };
-    let safety = Safety::start(skillrt_safety::Options {
-        max_runs: settings.limits.concurrent_runs,
-        priority: moves.then_some(settings.real_time_priority),
-        guard: moves.then(guard).transpose()?,
-    })?;
-    safety.stop_on_signals()?;
-    if moves && safety.status().real_time.priority.is_none() {
-        tracing::warn!(
-            "no real-time rights (RLIMIT_RTPRIO or CAP_SYS_NICE): every stop is still made, but a busy CPU can delay it"
-        );
-    }
-    Ok(safety)
-}
-
 /// All that must be done before the first run is admitted. Only a daemon has `inotify`.
 async fn open_for_work(
     host: &Host,
@@ -358,13 +384,16 @@ async fn open_for_work(
     inotify: Option<io::Result<OwnedFd>>,
 ) -> Result<(), StartError> {
     let signalled = host.clone();
-    host.spawn(async move {
-        signalled.safety().until_shut_down().await;
-        signalled.close_door();
+    host.tasks.spawn(async move {
+        signalled.safety.until_shut_down().await;
+        signalled.runs.close();
     });
     let followed = host.clone();
-    host.spawn(async move { followed.admission().incidents.follow(&followed).await });
-    recovery::recover(host, recovery).await;
+    host.tasks.spawn(async move { followed.runs.incidents.follow().await });
+    if host.runs.records.journal.is_some() {
+        recovery::take_charge(&host.setup, host.role, &host.faults, &host.tasks).await;
+    }
+    recovery::recover(recovery, &host.runs.links, &host.runs.records, &host.faults).await;
     let Some(inotify) = inotify else { return Ok(()) };
     if let (Err(error), Some(_)) = (host.traces().open().await, &host.settings().supervisor_skill) {
         let cause = format!("it would hear of nothing, because traces cannot be stored: {error}");
@@ -376,18 +405,22 @@ async fn open_for_work(
         .into());
     }
     host.traces().event_ids().await;
-    let watcher = inotify.and_then(|inotify| Watcher::new(inotify, host.wiring().skill_folder().to_owned()));
+    let watcher =
+        inotify.and_then(|inotify| SkillWatcher::new(inotify, host.wiring().skill_folder().to_owned()));
     let watched = host.clone();
-    host.triggers().refresh();
-    host.spawn(async move {
-        let ended = async { watcher?.follow(&watched).await }.await;
-        watched.faults().set("watching the skills for changed triggers", ended.err());
+    host.triggers.refresh();
+    host.tasks.spawn(async move {
+        let ended = async {
+            watcher?.follow(watched.catalog().saves(), &watched.triggers, &watched.runs.records).await
+        }
+        .await;
+        watched.faults.set("watching the skills for changed triggers", ended.err());
     });
     Ok(())
 }
 
 fn report_unstopped(host: &Host) {
-    for actuator in host.safety().status().actuators {
+    for actuator in host.safety.status().actuators {
         if actuator.state != skillrt_safety::ActuatorState::Idle {
             tracing::error!("{} has not confirmed its stop, and may be moving", actuator.name);
         }

@@ -1,7 +1,8 @@
 use serde_json::json;
-use skillrt_host::Setup;
-use skillrt_host::approval::{KeyError, Signer};
-use skillrt_host::editing::{Command, Review};
+use skillrt_host::skills::Setup;
+use skillrt_host::skills::approval::KeyFiles;
+use skillrt_host::skills::approval::{KeyError, Signer};
+use skillrt_host::skills::editing::{Command, Review};
 
 use crate::context::Context;
 use crate::exit::{Exit, Failure, Outcome};
@@ -71,7 +72,7 @@ pub(crate) fn run(Args { name, dry_run, reviewed }: Args, context: &Context) -> 
 
 /// Outside secured mode a robot needs no key, yet its operator must be able to approve what agents may only draft.
 fn signer(setup: &Setup) -> Result<Option<Signer>, Failure> {
-    match setup.settings.key_files().signer() {
+    match KeyFiles::of(&setup.settings).signer() {
         Err(KeyError::Missing(_)) if !setup.settings.policy.secured && setup.wiring.can_command_devices() => {
             Ok(None)
         }

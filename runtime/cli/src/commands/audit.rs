@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
-use skillrt_host::authoring::Provenance;
+use skillrt_host::contracts::text::strip_bom;
+use skillrt_host::skills::authoring::Provenance;
 
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};
@@ -18,13 +19,10 @@ pub(crate) struct Args {
 pub(crate) fn run(Args { file }: Args, context: &Context) -> Outcome {
     let setup = context.setup()?;
     let text = read_text(&file, setup.settings.limits.value_bytes, "maxValueBytes")?;
-    let provenance: Provenance =
-        serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
-            Exit::Failed.because(format!(
-                "{}: {error}; give the provenance that `skillrt compile` wrote",
-                file.display()
-            ))
-        })?;
+    let provenance: Provenance = serde_json::from_str(strip_bom(&text)).map_err(|error| {
+        Exit::Failed
+            .because(format!("{}: {error}; give the provenance that `skillrt compile` wrote", file.display()))
+    })?;
     let audit = provenance.audit(&**setup.catalog.store()).map_err(|error| Exit::Failed.because(error))?;
     context.print(&audit, |audit| {
         for finding in &audit.findings {

@@ -2,10 +2,10 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use serde_json::json;
-use skillrt_host::Setup;
-use skillrt_host::bundle::Bundle;
+use skillrt_host::diagnostics::bundle::Bundle;
 use skillrt_host::home::Home;
-use skillrt_host::settings::{Flags, Settings};
+use skillrt_host::home::settings::{Flags, Settings};
+use skillrt_host::skills::Setup;
 
 use crate::context::Context;
 use crate::exit::{Exit, Failure, Outcome};

@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use skillrt_host::contracts::run::StopReason;
-use skillrt_host::{CallError, ToolCall, parse_duration};
+use skillrt_host::parse_duration;
+use skillrt_host::runs::{CallError, ToolCall};
 
 use crate::context::{Context, collect_inputs, parse_input};
 use crate::exit::{Exit, Outcome};
@@ -38,7 +39,7 @@ fn parse_tool(text: &str) -> Result<(String, String), &'static str> {
 pub(crate) fn run(Args { tool: (connector, tool), arguments, duration }: Args, context: &Context) -> Outcome {
     let call = ToolCall { connector, tool, arguments: collect_inputs(arguments)?, duration };
     let setup = context.setup()?;
-    let execute = setup.run_of(&call).map_err(|error| match error {
+    let execute = call.to_execute(&setup).map_err(|error| match error {
         CallError::BadName(_) => Exit::Usage.because(error),
         _ => Exit::Failed.because(error),
     })?;

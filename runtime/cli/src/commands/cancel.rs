@@ -1,9 +1,9 @@
 use std::time::Duration;
 
-use skillrt_host::control::Request;
+use skillrt_host::diagnostics::status::{ActuatorState, Status};
+use skillrt_host::fronts::control::Request;
 use skillrt_host::home::Home;
-use skillrt_host::status::ActuatorState;
-use skillrt_host::{Setup, Status};
+use skillrt_host::skills::Setup;
 
 use crate::context::Context;
 use crate::exit::{Exit, Failure, Outcome};

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use skillrt_host::authoring::{self, CompileError, Format, Severity};
+use skillrt_host::skills::authoring::{self, CompileError, Format, Severity};
 
 use crate::context::{Context, collect_inputs, parse_input};
 use crate::exit::{Exit, Outcome};

@@ -1,5 +1,5 @@
 use serde_json::json;
-use skillrt_host::authoring;
+use skillrt_host::skills::authoring;
 
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};

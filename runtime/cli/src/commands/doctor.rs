@@ -1,11 +1,12 @@
 use std::num::NonZeroU32;
 
 use serde_json::json;
-use skillrt_host::control::{Client, Request};
-use skillrt_host::doctor::{Finding, Lateness, Level};
+use skillrt_host::Mode;
+use skillrt_host::diagnostics::doctor::{Finding, Lateness, Level};
+use skillrt_host::fronts::control::{Client, Request};
 use skillrt_host::home::Home;
-use skillrt_host::settings::{ConfigError, Flags, Settings};
-use skillrt_host::{Mode, Setup};
+use skillrt_host::home::settings::{ConfigError, Flags, Settings};
+use skillrt_host::skills::Setup;
 
 use crate::context::Context;
 use crate::exit::{Exit, Failure, Outcome};

@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
-use skillrt_host::control::Request;
+use skillrt_host::Mode;
+use skillrt_host::fronts::control::Request;
 use skillrt_host::home::Home;
-use skillrt_host::{Event, Executed, Mode, Params};
+use skillrt_host::runs::{Event, Executed, Params};
 
 use crate::context::{Context, collect_inputs, parse_input};
 use crate::exit::{Exit, Outcome};

@@ -1,5 +1,5 @@
-use skillrt_host::Execute;
-use skillrt_host::settings::TraceMode;
+use skillrt_host::home::settings::TraceMode;
+use skillrt_host::runs::Execute;
 
 use crate::context::{Context, collect_inputs, parse_input};
 use crate::exit::Outcome;

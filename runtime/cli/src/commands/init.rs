@@ -1,4 +1,5 @@
-use skillrt_host::starter::{self, Installed};
+use skillrt_host::home::starter::Installed;
+use skillrt_host::skills::install::install;
 
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};
@@ -10,7 +11,7 @@ use crate::output::{self, Table, Tone};
 pub(crate) struct Args {}
 
 pub(crate) fn run(_: Args, context: &Context) -> Outcome {
-    context.print(&starter::install(context.settings()?)?, summary);
+    context.print(&install(context.settings()?)?, summary);
     Ok(Exit::Success)
 }
 

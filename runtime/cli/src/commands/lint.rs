@@ -1,4 +1,4 @@
-use skillrt_host::authoring::{self, LintReport};
+use skillrt_host::skills::authoring::{self, LintReport};
 
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};

@@ -1,6 +1,7 @@
 use serde::Serialize;
 use skillrt_host::contracts::status::{SkillStatus, header_value};
 use skillrt_host::contracts::store::{SkillStore, StoreError, StoredSkill};
+use skillrt_host::skills::declarations::{event_clashes, misnamed};
 
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};
@@ -31,7 +32,7 @@ struct Listed {
 
 pub(crate) fn run(args: Args, context: &Context) -> Outcome {
     let setup = context.setup()?;
-    let (catalog, clashes) = (&setup.catalog, setup.event_clashes());
+    let (catalog, clashes) = (&setup.catalog, event_clashes(&setup));
     let skills = readable_skills(&**catalog.store())?;
     let is_whole = skills.len() == catalog.store().names()?.len();
     let clash_of =
@@ -45,10 +46,10 @@ pub(crate) fn run(args: Args, context: &Context) -> Outcome {
                 .filter(|text| !text.is_empty())
                 .map(str::to_owned),
             refused: (skill.status == SkillStatus::Approved)
-                .then(|| catalog.hindrance(&*catalog.get(&skill.name).ok()?))
+                .then(|| catalog.why_unrunnable(&*catalog.get(&skill.name).ok()?))
                 .flatten(),
             not_triggered: (skill.status == SkillStatus::Approved)
-                .then(|| setup.misnamed(&skill).or_else(|| clash_of(skill.name.clone())))
+                .then(|| misnamed(&skill.name, &skill.source).or_else(|| clash_of(skill.name.clone())))
                 .flatten(),
             name: skill.name,
             status: skill.status,

@@ -3,9 +3,9 @@ use jiff::tz::TimeZone;
 use serde_json::Value;
 use signal_hook::consts::SIGHUP;
 use skillrt_host::Mode;
-use skillrt_host::control::Request;
+use skillrt_host::diagnostics::monitor::{Direction, LinkEvent};
+use skillrt_host::fronts::control::Request;
 use skillrt_host::home::Home;
-use skillrt_host::monitor::{Direction, Sighting};
 
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};
@@ -28,7 +28,7 @@ pub(crate) fn run(Args { connector }: Args, context: &Context) -> Outcome {
     let (mut last_us, mut has_hung_up) = (None, false);
     let show = |item: Value| {
         match serde_json::from_value(item.clone()) {
-            Ok(sighting) if !context.json => print(&sighting, &mut last_us),
+            Ok(event) if !context.json => print(&event, &mut last_us),
             _ => output::json_line(&item),
         }
         // As after `| head`. The signal ends this command in good order, whether or not it has the ports.
@@ -38,19 +38,19 @@ pub(crate) fn run(Args { connector }: Args, context: &Context) -> Outcome {
     };
     session::ask::<()>(&Home::locate()?, &request, show, |ownership, on_item| {
         let setup = context.setup()?;
-        setup.entry(&connector).map_err(|unknown| Exit::Failed.because(unknown))?;
+        setup.wiring.entry(&connector).map_err(|unknown| Exit::Failed.because(unknown))?;
         output::aside([Tone::Faint.on("No daemon runs, so this command has the ports until Ctrl-C.")]);
         session::start(setup, Mode::Command(ownership), &request, on_item)
     })?;
     Ok(Exit::Success)
 }
 
-fn print(sighting: &Sighting, last_us: &mut Option<u64>) {
-    let traffic = match sighting {
-        Sighting::Link { at_us, link } => {
+fn print(event: &LinkEvent, last_us: &mut Option<u64>) {
+    let traffic = match event {
+        LinkEvent::Link { at_us, link } => {
             return output::spans([stamp(*at_us, None), Tone::Faint.on("  link "), report::link(link)]);
         }
-        Sighting::Traffic(traffic) => traffic,
+        LinkEvent::Traffic(traffic) => traffic,
     };
     if traffic.missed > 0 {
         output::spans([Tone::Warning.on(format!("({} messages came too fast to be shown)", traffic.missed))]);

@@ -1,4 +1,4 @@
-use skillrt_host::control::{ControlError, Request};
+use skillrt_host::fronts::control::{ControlError, Request};
 use skillrt_host::home::Home;
 
 use crate::context::Context;
@@ -16,7 +16,7 @@ pub(crate) fn run(_: Args, context: &Context) -> Outcome {
     output::never_block();
     let home = Home::locate()?;
     homes::check_is_home(&home)?;
-    let latch = || skillrt_host::store_latch(&home, &home.pause_latch());
+    let latch = || skillrt_host::runs::store_latch(&home, &home.pause_latch());
     match session::order(&home, &Request::Pause) {
         Ok(Some(())) => {}
         Ok(None) => {

@@ -1,5 +1,6 @@
 use serde::Serialize;
 use skillrt_host::contracts::status::SkillStatus;
+use skillrt_host::skills::approval::KeyFiles;
 
 use super::approve::print_review;
 use crate::context::Context;
@@ -45,7 +46,8 @@ pub(crate) fn run(Args { name, apply }: Args, context: &Context) -> Outcome {
     let approved = skills.into_iter().filter(|skill| skill.status == SkillStatus::Approved);
     let lacking: Vec<_> =
         approved.filter_map(|skill| Some((approval.verify(&skill.source).err()?, skill))).collect();
-    let signer = (apply && !lacking.is_empty()).then(|| setup.settings.key_files().signer()).transpose()?;
+    let signer =
+        (apply && !lacking.is_empty()).then(|| KeyFiles::of(&setup.settings).signer()).transpose()?;
 
     let mut report = Vec::new();
     for (refusal, skill) in lacking {

@@ -1,5 +1,6 @@
 use serde_json::json;
-use skillrt_host::{Execute, SkillRef};
+use skillrt_host::runs::Execute;
+use skillrt_host::skills::SkillRef;
 
 use crate::context::{Context, collect_inputs, parse_input};
 use crate::exit::{Exit, Outcome};

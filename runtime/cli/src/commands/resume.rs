@@ -1,4 +1,4 @@
-use skillrt_host::control::Request;
+use skillrt_host::fronts::control::Request;
 use skillrt_host::home::Home;
 
 use crate::context::Context;

@@ -1,10 +1,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use skillrt_host::control::{self, ControlError, Ownership, Reached};
-use skillrt_host::home::Home;
-use skillrt_host::settings::{Flags, Settings};
-use skillrt_host::{HostRuntime, Mode, Role, Setup};
+use skillrt_host::fronts::control::{self, ControlError, Ownership, Reached};
+use skillrt_host::home::settings::{Flags, Settings};
+use skillrt_host::home::{Home, Role};
+use skillrt_host::skills::Setup;
+use skillrt_host::skills::approval::KeyFiles;
+use skillrt_host::{HostRuntime, Mode};
 
 use crate::context::Context;
 use crate::exit::{Exit, Failure, Outcome};
@@ -46,7 +48,7 @@ fn serve_until_signal(args: Args, dashboard: bool, context: &Context) -> Outcome
     let Args { port, host, connectors, config } = args;
     let settings = Settings::load(Home::locate()?, &Flags { config, connectors, host, port, dashboard })?;
     settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    if settings.policy.secured && settings.key_files().provision()? {
+    if settings.policy.secured && KeyFiles::of(&settings).provision()? {
         tracing::info!("made the operator's public key, {}", settings.paths.approval_public_key.display());
     }
     let setup = Setup::load(settings)?;
@@ -77,10 +79,10 @@ fn announce(home: PathBuf, url: Option<String>, context: Context) -> std::io::Re
 /// Starts the HTTP front, which lasts as long as the runtime does, and returns its URL.
 #[cfg(feature = "web")]
 fn listen(runtime: &HostRuntime) -> Result<Option<String>, Failure> {
-    let binding = skillrt_host::http::Front::bind(runtime.host().clone());
+    let binding = skillrt_host::fronts::http::Front::bind(runtime.host().clone());
     let front = runtime.block_on(binding).map_err(|error| Exit::Failed.because(error.to_string()))?;
     let url = front.url();
-    runtime.host().spawn(front.serve());
+    runtime.host().tasks.spawn(front.serve());
     Ok(Some(url))
 }
 

@@ -1,4 +1,4 @@
-use skillrt_host::authoring::ShellAudit;
+use skillrt_host::skills::authoring::ShellAudit;
 
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};

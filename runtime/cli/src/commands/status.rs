@@ -1,9 +1,10 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use skillrt_host::home::Home;
-use skillrt_host::status::{Process, RunState};
-use skillrt_host::{Role, Setup, Status};
+use skillrt_host::diagnostics::status::{Process, Status};
+use skillrt_host::home::{Home, Role};
+use skillrt_host::runs::RunState;
+use skillrt_host::skills::Setup;
 
 use crate::context::Context;
 use crate::exit::{Exit, Failure, Outcome};

@@ -2,8 +2,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use skillrt_host::testing::{SUFFIX, Suite, Verdict};
-use skillrt_host::{Setup, parse_duration};
+use skillrt_host::parse_duration;
+use skillrt_host::skills::Setup;
+use skillrt_host::skills::testing::{SUFFIX, Suite, Verdict};
 
 use crate::context::Context;
 use crate::exit::{Exit, Failure, Outcome};

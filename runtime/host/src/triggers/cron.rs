@@ -2,10 +2,12 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use rustix::io::Errno;
+// On 32-bit ARM, nix's timers end in 2038.
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
 };
@@ -14,10 +16,12 @@ use skillrt_lang::Cron;
 use tokio::sync::watch;
 
 use super::readable::Readable;
-use super::table::Table;
 use super::timetable::{Span, Timetable};
-use super::{CRON, is_live};
-use crate::{Host, clock};
+use super::{Dispatcher, Triggers};
+use crate::home::faults::Faults;
+use crate::home::settings::Settings;
+use crate::home::{Tasks, clock};
+use crate::skills::declarations::{CRON, Table};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -29,11 +33,16 @@ struct Served {
 }
 
 /// Prepares the daemon's cron task. Must be called inside the runtime that is to run it.
-pub(crate) fn task(host: Host) -> io::Result<impl Future<Output = ()>> {
-    let settings = host.settings();
+pub(crate) fn task(
+    settings: &Settings,
+    triggers: Arc<Triggers>,
+    dispatcher: Arc<Dispatcher>,
+    faults: Faults,
+    tasks: Tasks,
+) -> io::Result<impl Future<Output = ()> + use<>> {
     let file = settings.home.state_dir().join("cron.json");
     let served = load(&file).unwrap_or_else(|damage| {
-        host.faults().set("cron at start", Some(damage));
+        faults.set("cron at start", Some(damage));
         Vec::new()
     });
     let zone = settings.time_zone.clone().unwrap_or_else(TimeZone::system);
@@ -45,19 +54,20 @@ pub(crate) fn task(host: Host) -> io::Result<impl Future<Output = ()>> {
     Ok(async move {
         let (served, to_save) = watch::channel(Vec::new());
         tokio::select! {
-            Err(error) = fire(&host, timetable, &alarm, served) => host.faults().set("cron's timer", Some(error)),
-            () = save(&host, file, to_save) => {}
+            Err(error) = fire(&triggers, &dispatcher, timetable, &alarm, served) => faults.set("cron's timer", Some(error)),
+            () = save(&tasks, &faults, file, to_save) => {}
         }
     })
 }
 
 async fn fire(
-    host: &Host,
+    triggers: &Triggers,
+    dispatcher: &Arc<Dispatcher>,
     mut timetable: Timetable,
     alarm: &Alarm,
     served: watch::Sender<Vec<Span>>,
 ) -> io::Result<()> {
-    let mut tables = host.triggers().table.subscribe();
+    let mut tables = triggers.changes();
     tables.mark_changed();
     loop {
         let stepped = tokio::select! {
@@ -71,10 +81,10 @@ async fn fire(
         if stepped {
             tracing::info!("the clock was set; cron makes up for no gap, and repeats no fire");
         }
-        let (due, table) = (timetable.advance(Timestamp::now(), stepped), host.triggers().table());
+        let (due, table) = (timetable.advance(Timestamp::now(), stepped), triggers.table());
         for due in &due {
-            if let Some(trigger) = table.with_id(&due.id).filter(|trigger| is_live(trigger)) {
-                host.fire_cron(trigger, due.at, due.missed);
+            if let Some(trigger) = table.with_id(&due.id).filter(|trigger| trigger.is_live()) {
+                dispatcher.cron(trigger, due.at, due.missed);
             }
         }
         if !due.is_empty() {
@@ -84,13 +94,13 @@ async fn fire(
 }
 
 fn schedules(table: &Table) -> impl Iterator<Item = (String, Cron)> {
-    let live = table.all().iter().filter(|trigger| trigger.source == CRON && is_live(trigger));
+    let live = table.all().iter().filter(|trigger| trigger.source == CRON && trigger.is_live());
     live.filter_map(|trigger| Some((trigger.id.clone(), Cron::parse(&trigger.name).ok()?)))
 }
 
 /// Saves behind the fires, which never wait for the disk. A start fires nothing that is past in any case, so the
 /// file matters only when the clock has also been set back.
-async fn save(host: &Host, file: PathBuf, mut spans: watch::Receiver<Vec<Span>>) {
+async fn save(tasks: &Tasks, faults: &Faults, file: PathBuf, mut spans: watch::Receiver<Vec<Span>>) {
     while spans.changed().await.is_ok() {
         let seconds = |span: &Span| (span.start().as_second(), span.end().as_second());
         let served = Served {
@@ -98,8 +108,8 @@ async fn save(host: &Host, file: PathBuf, mut spans: watch::Receiver<Vec<Span>>)
             served: spans.borrow_and_update().iter().map(seconds).collect(),
         };
         let (file, text) = (file.clone(), serde_json::json!(served).to_string());
-        let saved = host.blocking(move |_| skillrt_store::write_atomically(&file, text.as_bytes())).await;
-        host.faults().set("cron", saved.err());
+        let saved = tasks.blocking(move || skillrt_store::write_atomically(&file, text.as_bytes())).await;
+        faults.set("cron", saved.err());
     }
 }
 
@@ -138,13 +148,13 @@ impl Alarm {
         let when =
             Itimerspec { it_interval: at(0), it_value: at(instant.unwrap_or(Timestamp::MAX).as_second()) };
         let flags = TimerfdTimerFlags::ABSTIME | TimerfdTimerFlags::CANCEL_ON_SET;
-        let rung = match timerfd_settime(&self.0, flags, &when) {
+        let expired = match timerfd_settime(&self.0, flags, &when) {
             Ok(_) => self.0.read_with(|| Ok(rustix::io::read(&self.0, &mut [0; 8])?)).await,
             Err(error) => Err(error.into()),
         };
-        match rung {
+        match expired {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::CANCELED) => Ok(true),
-            rung => rung.map(|_| false),
+            expired => expired.map(|_| false),
         }
     }
 }

@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 
 use skillrt_contracts::store::StoreError;
 
-use super::survey::{Condition, Reading, Survey};
-use super::table::Sources;
-use crate::catalog::{LONGEST_GAP, Save};
+use crate::skills::catalog::{LONGEST_GAP, Save};
+use crate::skills::declarations::{Condition, Declaration, Sources, Survey};
 
 /// How long a skill that has text must stay broken before that is believed. Some programs write in several goes.
 const BROKEN_AFTER: Duration = Duration::from_millis(300);
@@ -16,7 +15,7 @@ const BROKEN_AFTER: Duration = Duration::from_millis(300);
 #[derive(Default)]
 pub(super) struct Scanner {
     /// What was last read of each, and since when it has read so.
-    unsettled: HashMap<String, (Reading, Instant)>,
+    unsettled: HashMap<String, (Declaration, Instant)>,
     has_scanned: bool,
 }
 
@@ -49,7 +48,7 @@ impl Scanner {
             if saves.contains(&Save::Stuck) {
                 let Some(before) = before.filter(|before| before.is_in_use()) else { continue };
                 let why = "a program began to write it, or a skill that it runs, and has not finished; save it again";
-                now = Reading { fingerprint: now.fingerprint, ..before.clone() };
+                now = Declaration { fingerprint: now.fingerprint, ..before.clone() };
                 now.condition = Condition::Broken(why.to_owned());
             } else if saves.iter().any(|save| *save != Save::None) || since.elapsed() < doubt(before, &now) {
                 self.unsettled.insert(name, (now, since));
@@ -65,7 +64,7 @@ impl Scanner {
     }
 }
 
-impl Reading {
+impl Declaration {
     /// Whether nothing has changed that matters. A declared trigger that was unregistered then stays away.
     fn is_like(&self, other: &Self) -> bool {
         self.fingerprint == other.fingerprint && self.condition == other.condition
@@ -73,7 +72,7 @@ impl Reading {
 }
 
 /// How long a change must last before it is believed. Only one that looks like the middle of a save has to wait.
-fn doubt(before: Option<&Reading>, now: &Reading) -> Duration {
+fn doubt(before: Option<&Declaration>, now: &Declaration) -> Duration {
     let Some(before) = before else { return Duration::ZERO };
     match &now.condition {
         // For a moment, the original of a copy may be missing.

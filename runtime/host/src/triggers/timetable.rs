@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use skillrt_lang::Cron;
 
-use crate::clock::is_set;
+use crate::home::clock::is_set;
 
 /// Each start and each clock step opens a span, and only recent ones can be returned to.
 const SPANS_KEPT: usize = 16;
@@ -23,7 +23,7 @@ pub(super) type Span = RangeInclusive<Timestamp>;
 pub(super) struct Timetable {
     zone: TimeZone,
     /// How late a fire may be.
-    patience: Duration,
+    max_lateness: Duration,
     slots: Vec<Slot>,
     served: Vec<Span>,
     /// Whether the clock has run smoothly since the last span's last fire.
@@ -46,8 +46,8 @@ pub(super) struct Due {
 }
 
 impl Timetable {
-    pub(super) fn new(zone: TimeZone, patience: Duration, served: Vec<Span>) -> Self {
-        Self { zone, patience, slots: Vec::new(), served, unbroken: false }
+    pub(super) fn new(zone: TimeZone, max_lateness: Duration, served: Vec<Span>) -> Self {
+        Self { zone, max_lateness, slots: Vec::new(), served, unbroken: false }
     }
 
     /// Replaces the triggers. One that stays keeps its next instant, even if that has just come.
@@ -63,7 +63,7 @@ impl Timetable {
     /// What has come by `now`: at most one instant for each trigger. `stepped` says that the clock was set.
     pub(super) fn advance(&mut self, now: Timestamp, stepped: bool) -> Vec<Due> {
         let has_come = |slot: &Slot| slot.next.filter(|next| *next <= now);
-        let is_missed = |at: Timestamp| now.duration_since(at).unsigned_abs() > self.patience;
+        let is_missed = |at: Timestamp| now.duration_since(at).unsigned_abs() > self.max_lateness;
         let due: Vec<Due> = (self.slots.iter())
             .filter_map(|slot| {
                 has_come(slot).map(|at| Due { id: slot.id.clone(), at, missed: is_missed(at) })

@@ -2,7 +2,8 @@
 
 use std::path::{PathBuf, absolute};
 
-use skillrt_host::fleet::{BrokerUrl, Console, FleetSettings, Protocol};
+use skillrt_host::contracts::text::strip_bom;
+use skillrt_host::fronts::fleet::{BrokerUrl, Console, FleetSettings, Protocol};
 use skillrt_host::home::Home;
 
 use crate::context::Context;
@@ -91,7 +92,7 @@ impl BrokerArgs {
         }
         if let Some(path) = self.password_file {
             let text = read_text(&path, LONGEST_PASSWORD, "MQTT's own")?;
-            fleet.password = text.trim_start_matches('\u{feff}').lines().next().map(str::to_owned);
+            fleet.password = strip_bom(&text).lines().next().map(str::to_owned);
         }
         fleet.protocol = self.protocol.unwrap_or(fleet.protocol);
         fleet.username = self.username.or(fleet.username.take());

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use skillrt_host::fleet::{Console, Heard};
+use skillrt_host::fronts::fleet::{Console, Heard};
 use tokio::time::{Instant, sleep_until};
 
 use super::broker::Desk;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use skillrt_host::fleet::{Known, Name, Target};
+use skillrt_host::fronts::fleet::{Known, Name, Target};
 
 use super::broker::Desk;
 use super::calling;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use skillrt_host::fleet::{FleetSettings, Known, Roster, RosterError};
+use skillrt_host::fronts::fleet::{FleetSettings, Known, Roster, RosterError};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::timeout;
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use skillrt_host::contracts::status::header_value;
-use skillrt_host::fleet::{Name, Order, Target};
+use skillrt_host::fronts::fleet::{Name, Order, Target};
 
 use self::broker::{BrokerArgs, Desk};
 use self::memory::Memory;

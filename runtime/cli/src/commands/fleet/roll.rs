@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use skillrt_host::contracts::trace::Outcome;
-use skillrt_host::fleet::messages::{Answer, Halt, Presence, Progress, Refusal, Report, RobotStatus};
-use skillrt_host::fleet::{Known, Members, Name, News, Order, OtherList, Target};
+use skillrt_host::fronts::fleet::messages::{Answer, Halt, Presence, Progress, Refusal, Report, RobotStatus};
+use skillrt_host::fronts::fleet::{Known, Members, Name, News, Order, OtherList, Target};
 
 /// One order.
 pub(super) struct Call {

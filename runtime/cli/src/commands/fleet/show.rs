@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value, json};
 use skillrt_host::contracts::status::SkillStatus;
 use skillrt_host::contracts::trace::Outcome;
-use skillrt_host::fleet::messages::{
+use skillrt_host::fronts::fleet::messages::{
     Answer, Ending, Halt, Presence, Progress, Refusal, Report, RobotStatus, SkillState,
 };
-use skillrt_host::fleet::{News, Order};
+use skillrt_host::fronts::fleet::{News, Order};
 
 use super::roll::{Robot, Roll, Verdict};
 use crate::context::Context;

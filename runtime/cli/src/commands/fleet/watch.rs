@@ -5,8 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::json;
-use skillrt_host::fleet::messages::Answer;
-use skillrt_host::fleet::{Console, Heard, Name, News, Order, Target};
+use skillrt_host::fronts::fleet::messages::Answer;
+use skillrt_host::fronts::fleet::{Console, Heard, Name, News, Order, Target};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::broker::Desk;

@@ -1,6 +1,6 @@
 //! A run in block characters: a row for each op and for each actuator, on one axis with the deadline.
 
-use skillrt_host::timeline::{OpSpan, StopSpan, Timeline};
+use skillrt_host::diagnostics::timeline::{OpSpan, StopSpan, Timeline};
 
 use super::{abridge, time};
 use crate::output::{self, Line, Span, Tone};

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use skillrt_host::contracts::trace::TraceRecord;
-use skillrt_host::timeline::Timeline;
+use skillrt_host::diagnostics::timeline::Timeline;
 
 pub(super) fn events(trace: &TraceRecord, timeline: &Timeline) -> Value {
     let process = format!("{} {}", trace.skill_name, trace.trace_id);

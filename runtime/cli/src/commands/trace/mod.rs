@@ -7,10 +7,10 @@ mod story;
 use std::path::PathBuf;
 
 use serde_json::json;
-use skillrt_host::Setup;
 use skillrt_host::contracts::trace::TraceRecord;
+use skillrt_host::diagnostics::timeline::Timeline;
+use skillrt_host::skills::Setup;
 use skillrt_host::store::traces::{FiresFilter, Selection};
-use skillrt_host::timeline::Timeline;
 
 use crate::context::Context;
 use crate::exit::{Exit, Failure, Outcome};

@@ -1,7 +1,7 @@
 //! A run in words: what it was, how each stop went, and whether it is safe to go on.
 
 use skillrt_host::contracts::trace::TraceRecord;
-use skillrt_host::timeline::{StopSpan, Timeline};
+use skillrt_host::diagnostics::timeline::{StopSpan, Timeline};
 
 use super::{abridge, time};
 use crate::output::{self, Line, Span, Table, Tone};

@@ -1,0 +1,103 @@
+//! The verdict on the stops of `estop`, `stop` and `cancel` (S14).
+
+use std::time::Duration;
+
+use skillrt_connectors::Entry;
+
+use super::status::{ActuatorState, ConnectorStatus, LinkState, Status, StatusSource};
+use crate::home::Tasks;
+use crate::home::settings::JsonFile;
+use crate::skills::Setup;
+
+/// The start of the fault that [`Status::salvage_fault`] finds.
+pub(crate) const SALVAGED: &str = "the home's files have a mistake";
+const OUTDATED: &str = "the runtime's actuators are out of date";
+/// A disk that hangs must not keep the status from its caller.
+const READ_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// The actuators that may still be moving, each with the reason.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.join("; "))]
+pub struct NotStopped(Vec<String>);
+
+impl Status {
+    /// After `estop` or `stop`: whether every actuator has been stopped. One that a new run has armed since has been.
+    pub fn check_stopped(&self) -> Result<(), NotStopped> {
+        self.check(|state| {
+            matches!(state, ActuatorState::Faulted | ActuatorState::Unknown | ActuatorState::Stopping)
+        })
+    }
+
+    /// The fault of a runtime that could read only part of its files, so that it may not list every actuator.
+    pub fn salvage_fault(&self) -> Option<&String> {
+        self.faults.iter().find(|fault| fault.starts_with(SALVAGED))
+    }
+
+    /// The fault of a runtime whose connectors.json has gained an actuator, or changed one, since it started.
+    pub fn outdated_fault(&self) -> Option<&String> {
+        self.faults.iter().find(|fault| fault.starts_with(OUTDATED))
+    }
+
+    /// After a cancel or a shutdown, which stop only what was moving: whether no stop has failed.
+    pub fn check_no_stop_failed(&self) -> Result<(), NotStopped> {
+        self.check(|state| state == ActuatorState::Faulted)
+    }
+
+    /// Whether an actuator's link is still opening, or its stop is still inside its budget.
+    pub fn has_pending_stop(&self) -> bool {
+        self.actuators().any(|(connector, state)| match connector.link {
+            LinkState::Opening => true,
+            LinkState::Up => matches!(state, ActuatorState::Stopping | ActuatorState::Unknown),
+            _ => false,
+        })
+    }
+
+    /// Whether the runtime has an actuator of this name.
+    pub fn has_actuator(&self, name: &str) -> bool {
+        self.actuators().any(|(connector, _)| connector.name == name)
+    }
+
+    fn check(&self, may_move: impl Fn(ActuatorState) -> bool) -> Result<(), NotStopped> {
+        let describe = |(connector, _): (&ConnectorStatus, _)| {
+            let reason = match &connector.link {
+                LinkState::Down(reason) => format!("its link is down: {reason}"),
+                LinkState::Opening => "its link is still opening".to_owned(),
+                _ => "it has not confirmed its stop".to_owned(),
+            };
+            format!("{} may be moving ({reason})", connector.name)
+        };
+        let moving: Vec<_> = self.actuators().filter(|(_, state)| may_move(*state)).map(describe).collect();
+        if moving.is_empty() { Ok(()) } else { Err(NotStopped(moving)) }
+    }
+
+    fn actuators(&self) -> impl Iterator<Item = (&ConnectorStatus, ActuatorState)> {
+        self.connectors.iter().filter_map(|connector| Some((connector, connector.actuator.as_ref()?.state)))
+    }
+}
+
+/// The status, with a fault if connectors.json now has an actuator that the runtime does not stop as it says.
+pub(crate) async fn checked_status(source: &StatusSource, tasks: &Tasks) -> Status {
+    let setup = source.setup.clone();
+    let fault = tokio::time::timeout(READ_TIMEOUT, tasks.blocking(move || outdated_actuators(&setup))).await;
+    let mut status = source.status();
+    status.faults.extend(fault.ok().flatten());
+    status
+}
+
+fn outdated_actuators(setup: &Setup) -> Option<String> {
+    let loaded = setup.wiring.file();
+    let (file, _) = JsonFile::salvage_entries(loaded.path());
+    let is_actuator = |name: &&str| {
+        let expanded = file.expanded(&[name], &setup.settings.environment).ok();
+        match expanded.and_then(|entry| Entry::parse(name, &entry).ok()) {
+            Some(entry) => entry.motion().is_some(),
+            None => file.get(&[name]).is_some_and(Entry::may_be_actuator),
+        }
+    };
+    let has_changed = |name: &&str| file.get(&[name]) != loaded.get(&[name]);
+    let names: Vec<_> = file.keys_of(&[]).filter(has_changed).filter(is_actuator).collect();
+    (!names.is_empty()).then(|| {
+        let (path, names) = (file.path().display(), names.join(", "));
+        format!("{OUTDATED}: {path} has changed since it started, for {names}; restart it")
+    })
+}

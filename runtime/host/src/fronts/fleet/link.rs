@@ -1,0 +1,313 @@
+//! The robot's link to the broker. It runs on the links runtime, and waits for nothing but the network.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use skillrt_connectors::LinkState;
+use skillrt_connectors::mqtt::{Delivery, Hello, Message, Qos, Received, Session};
+use tokio::sync::{mpsc, oneshot};
+
+use super::Fleet;
+use super::clash::Clash;
+use super::inbox::{Purpose, Queued, id_of, rejection};
+use super::messages::{Answer, Presence, Refusal, RobotStatus, encode};
+use super::outgoing::Outbound;
+use super::settings::OnBrokerLoss;
+use super::socket::{Incoming, Publish, Socket};
+use super::stops::{Cancel, Estop, Stops, estop_handler};
+use super::suspension::SuspensionDetector;
+use super::topics::{Feed, Order, Target};
+use crate::diagnostics::status::ActuatorState;
+use crate::fronts::Host;
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+pub(super) const LONGEST_RETRY: Duration = Duration::from_secs(2);
+/// A connection that ends sooner counts as a failed attempt, as when two robots share an id and oust each other.
+const STEADY: Duration = Duration::from_secs(5);
+
+/// Connects, again and again, until the fleet is closed.
+pub(super) async fn keep_open(host: Host, fleet: Arc<Fleet>, estops: mpsc::Sender<Estop>) {
+    let (hello, mut backoff) = (fleet.hello(&host), Backoff::default());
+    let stops = Stops::new(host.clone(), Arc::clone(&fleet));
+    let mut link = Link {
+        host: &host,
+        fleet: &fleet,
+        stops,
+        estops,
+        clash: Clash::default(),
+        status: None,
+        receipt: None,
+    };
+    let connect = || fleet.broker.connect(&host.tasks.real_time, &hello);
+    while let Some(connected) = fleet.closing.run_until_cancelled(connect()).await {
+        let since = Instant::now();
+        let reason = match connected {
+            Ok(session) => match link.serve(session).await {
+                Ok(()) => break,
+                Err(reason) => link.lost(&reason),
+            },
+            Err(reason) => reason.to_string(),
+        };
+        if fleet.state.send_replace(LinkState::Down(reason.clone())) != LinkState::Down(reason.clone()) {
+            tracing::warn!("the fleet link is down: {reason}");
+        }
+        if since.elapsed() > STEADY {
+            backoff = Backoff::default();
+        }
+        fleet.closing.run_until_cancelled(tokio::time::sleep(backoff.next())).await;
+    }
+    fleet.state.send_replace(LinkState::Idle);
+}
+
+/// The pauses between attempts. They are spread widely, so that a fleet does not come back all at once.
+#[derive(Default)]
+pub(super) struct Backoff {
+    longest: Duration,
+}
+
+impl Backoff {
+    pub(super) fn next(&mut self) -> Duration {
+        self.longest = (self.longest * 2).clamp(FIRST_RETRY, LONGEST_RETRY);
+        self.longest.mul_f32(0.2 + 0.8 * fastrand::f32())
+    }
+}
+
+impl Fleet {
+    fn order_topics(&self) -> HashMap<String, Order> {
+        let groups = self.settings.groups().into_iter().map(Target::Group);
+        let prefix = &self.settings.topic_prefix;
+        let topics_of = |target| Order::ALL.map(|order| (prefix.order(&target, order), order));
+        groups.chain([Target::Robot(self.robot.clone())]).flat_map(topics_of).collect()
+    }
+
+    /// Only stops are taken at QoS 1. A clean session redelivers nothing, so for events QoS 1 would buy only the
+    /// broker's window of unacknowledged messages, behind which a flood would keep an e-stop waiting.
+    fn hello(&self, host: &Host) -> Hello {
+        let orders = self.order_topics().into_iter().filter_map(|(topic, order)| match order {
+            Order::Estop | Order::Cancel => Some((topic, Qos::AtLeastOnce)),
+            Order::Event | Order::Deploy | Order::Ping => Some((topic, Qos::AtMostOnce)),
+            // A broker whose ACL has no line for it must not cost the robot its link.
+            Order::Pause => None,
+        });
+        let plant =
+            self.settings.plant_filters().into_iter().map(|filter| (filter.to_owned(), Qos::AtMostOnce));
+        Hello {
+            client_id: self.settings.topic_prefix.client_id(&self.robot),
+            will: Some(self.status_message(&self.status_of(host, Presence::Lost))),
+            keep_alive: self.settings.ping(),
+            subscriptions: orders.chain(plant).collect(),
+            largest_payload: host.settings().limits.fleet_message_bytes,
+        }
+    }
+
+    fn status_of(&self, host: &Host, state: Presence) -> RobotStatus {
+        let is_known = state != Presence::Lost;
+        RobotStatus {
+            state,
+            estop: is_known.then(|| host.safety.status().estop),
+            paused: is_known.then(|| host.runs.is_paused()),
+            groups: self.settings.groups(),
+            skills: if is_known { self.skills.borrow().clone() } else { Default::default() },
+            runtime: env!("CARGO_PKG_VERSION").to_owned(),
+            instance: Some(self.instance.clone()),
+            ..RobotStatus::default()
+        }
+    }
+
+    fn status_message(&self, status: &RobotStatus) -> Message {
+        Message { retain: true, ..self.message(Feed::Status, encode(status)) }
+    }
+
+    fn message(&self, feed: Feed, payload: String) -> Message {
+        Message::new(self.settings.topic_prefix.feed(&self.robot, feed), payload)
+    }
+}
+
+struct Link<'a> {
+    host: &'a Host,
+    fleet: &'a Fleet,
+    stops: Stops,
+    estops: mpsc::Sender<Estop>,
+    clash: Clash,
+    /// The status that was last published on this connection, and the broker's answer while that is awaited.
+    status: Option<RobotStatus>,
+    receipt: Option<oneshot::Receiver<Delivery>>,
+}
+
+impl Link<'_> {
+    /// Returns when the fleet is closed, or with the reason why the connection is lost.
+    async fn serve(&mut self, session: Session) -> Result<(), String> {
+        let fleet = self.fleet;
+        let Socket { mut incoming, outgoing, task } = self.open(session);
+        let mut closed = std::pin::pin!(fleet.closing.cancelled());
+        let (mut steady, mut is_steady) = (std::pin::pin!(tokio::time::sleep(STEADY)), false);
+        loop {
+            while let Ok(room) = outgoing.try_reserve() {
+                let Some(publish) = self.next_publish() else { break };
+                room.send(publish);
+            }
+            let is_full = outgoing.capacity() == 0;
+            tokio::select! {
+                heard = incoming.recv() => match heard {
+                    Some(heard) => self.receive(heard),
+                    None => break,
+                },
+                Ok(_) = outgoing.reserve(), if is_full => {}
+                Some(delivery) = async { Some(self.receipt.as_mut()?.await) } => self.status_answered(delivery.ok()),
+                () = fleet.outgoing.ready.notified() => {}
+                () = &mut steady, if !is_steady => {
+                    is_steady = true;
+                    self.clash.steady();
+                    self.note_clash();
+                }
+                () = &mut closed => {
+                    let offline = fleet.status_message(&fleet.status_of(self.host, Presence::Offline));
+                    let _ = outgoing.send((offline, None)).await;
+                    break;
+                }
+            }
+        }
+        drop(outgoing);
+        task.await.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
+    }
+
+    fn open(&mut self, mut session: Session) -> Socket {
+        let (host, fleet, orders) = (self.host, self.fleet, self.fleet.order_topics());
+        for (topic, _) in orders.iter().filter(|(_, order)| **order == Order::Pause) {
+            session.try_subscribe(topic.clone(), Qos::AtLeastOnce);
+        }
+        if self.clash.should_look() {
+            session.try_subscribe(self.status_topic(), Qos::AtMostOnce);
+        }
+        tracing::info!("the fleet link is up: {} at {}", fleet.robot, fleet.broker.url());
+        fleet.will_delay_ms.store(session.will_delay().as_millis() as u32, Ordering::Relaxed);
+        fleet.state.send_replace(LinkState::Up);
+        fleet.outgoing.forget_answers();
+        (self.status, self.receipt) = (None, None);
+        fleet.status_changed();
+        let pulse = SuspensionDetector::new(host.settings().limits.start_delay, Instant::now());
+        Socket::spawn(
+            &host.tasks.real_time,
+            session,
+            orders,
+            pulse,
+            estop_handler(host.clone(), self.estops.clone()),
+        )
+    }
+
+    /// Does what `onBrokerLoss` says, and returns the link's new state in words.
+    fn lost(&mut self, reason: &str) -> String {
+        if self.fleet.settings.on_broker_loss == OnBrokerLoss::Cancel {
+            self.fleet.cancel(self.host, &Cancel::Fleet);
+        }
+        self.clash.connection_lost();
+        format!("lost {}: {reason}", self.fleet.broker.url())
+    }
+
+    fn receive(&mut self, Incoming { message, order, since, dropped, .. }: Incoming) {
+        let fleet = self.fleet;
+        if dropped > 0 {
+            tracing::warn!("{dropped} messages from the fleet were dropped, because too many were waiting");
+        }
+        let purpose = match order {
+            Some(Order::Estop) => return,
+            Some(Order::Cancel) => return self.stops.cancel(&message),
+            Some(Order::Pause) => return self.stops.pause(&message),
+            Some(Order::Ping) => {
+                return fleet
+                    .outgoing
+                    .answer(&Answer { faults: faults(self.host), ..fleet.answer(Order::Ping) });
+            }
+            Some(Order::Event) => Purpose::Event,
+            Some(Order::Deploy) => Purpose::Deploy,
+            None if message.topic == self.status_topic() => return self.read_own_status(&message),
+            // A plant keeps its state in retained messages, so these are no mistake to tell anyone of.
+            None if message.retained => return,
+            None => Purpose::Plant,
+        };
+        match fleet.inbox.post(Queued { purpose, message, since, arrival: self.host.runs.arrival() }) {
+            Err(message) if fleet.outgoing.has_room() => {
+                let id = (purpose != Purpose::Plant).then(|| id_of(&message)).flatten();
+                let refusal = Refusal::new("full", "too many messages are waiting on this robot");
+                fleet.outgoing.reply(&rejection(&message, id, refusal));
+            }
+            _ => {}
+        }
+    }
+
+    fn next_publish(&mut self) -> Option<Publish> {
+        let fleet = self.fleet;
+        if fleet.outgoing.take_status_change() {
+            let status = RobotStatus {
+                clash: self.clash.is_certain(),
+                ..fleet.status_of(self.host, Presence::Online)
+            };
+            if self.status.as_ref() != Some(&status) {
+                let (message, (receipt, answered)) = (fleet.status_message(&status), oneshot::channel());
+                (self.status, self.receipt) = (Some(status), Some(answered));
+                return Some((message, Some(receipt)));
+            }
+        }
+        let Outbound { feed, payload, receipt } = fleet.outgoing.take()?;
+        Some((fleet.message(feed, payload), receipt))
+    }
+
+    /// The connection is kept even if the status is refused, since a group's e-stop may still come through it.
+    fn status_answered(&mut self, delivery: Option<Delivery>) {
+        self.receipt = None;
+        let Some(delivery) = delivery else { return };
+        let refusal = if let Delivery::Refused(why) = delivery { Some(why) } else { None };
+        let robot = &self.fleet.robot;
+        let explain = |why| format!("the broker refuses it: {why}; do the credentials belong to {robot}?");
+        self.host.faults.set("fleet status", refusal.map(explain));
+    }
+
+    fn status_topic(&self) -> String {
+        self.fleet.settings.topic_prefix.feed(&self.fleet.robot, Feed::Status)
+    }
+
+    fn read_own_status(&mut self, message: &Received) {
+        let status = message.payload.as_ref().ok().and_then(|payload| serde_json::from_slice(payload).ok());
+        if status.is_some_and(|status: RobotStatus| status.instance.as_ref() != Some(&self.fleet.instance)) {
+            self.clash.sighted();
+            self.note_clash();
+        }
+    }
+
+    fn note_clash(&self) {
+        let robot = &self.fleet.robot;
+        let clash = format!("another robot has the same `robotId`, {robot}; give each robot its own");
+        self.host.faults.set("fleet", self.clash.is_certain().then_some(clash));
+        self.fleet.status_changed();
+    }
+}
+
+/// What `skillrt status` would show as wrong.
+fn faults(host: &Host) -> Vec<String> {
+    let status = host.status();
+    let actuators =
+        status.connectors.into_iter().filter_map(|each| match (each.actuator?.state, each.link) {
+            (ActuatorState::Faulted, _) => {
+                Some(format!("{} has not confirmed its stop, and may be moving", each.name))
+            }
+            (_, LinkState::Down(cause)) => Some(format!("{}: {cause}", each.name)),
+            _ => None,
+        });
+    actuators.chain(status.faults).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retries_are_spread_and_at_most_two_seconds_apart() {
+        let mut backoff = Backoff::default();
+        let pauses: Vec<_> = (0..200).map(|_| backoff.next()).collect();
+        assert!(pauses[0] <= FIRST_RETRY && pauses.iter().all(|pause| *pause <= LONGEST_RETRY));
+        let short = pauses.iter().filter(|pause| **pause < LONGEST_RETRY / 2).count();
+        assert!((20..180).contains(&short), "{short} of 200 pauses are short");
+    }
+}

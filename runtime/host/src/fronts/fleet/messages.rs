@@ -1,0 +1,287 @@
+//! What a robot publishes. A reader must pass over keys that it does not know.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use skillrt_contracts::run::{RunError, SafetyStop, UncertainEffect};
+use skillrt_contracts::status::SkillStatus;
+use skillrt_contracts::trace::{Outcome, TraceRecord};
+
+use super::topics::{Name, Order};
+use crate::diagnostics::status::{ActuatorState, ActuatorStatus};
+use crate::runs::Rejection;
+
+/// A reason quotes what was sent, and so is cut to this many bytes.
+const LONGEST_REASON: usize = 2048;
+
+/// The version of these formats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version(u32);
+
+impl Default for Version {
+    fn default() -> Self {
+        Self(1)
+    }
+}
+
+/// The retained message on `status`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct RobotStatus {
+    /// Whether it listens.
+    pub state: Presence,
+    /// Whether its e-stop is engaged. The will is written in advance, and cannot say.
+    pub estop: Option<bool>,
+    /// Whether its triggers are held. The will cannot say.
+    pub paused: Option<bool>,
+    /// Its groups, with `all`.
+    pub groups: BTreeSet<Name>,
+    /// Its skills. The will has none.
+    pub skills: Skills,
+    /// Its version of skillrt.
+    pub runtime: String,
+    /// Names the daemon's process. It is new at each start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance: Option<String>,
+    /// Whether it has found that another robot has the same id.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub clash: bool,
+    /// The version of this format.
+    pub version: Version,
+}
+
+/// Whether a robot listens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Presence {
+    /// It is connected and subscribed.
+    Online,
+    /// It has shut down in good order.
+    Offline,
+    /// Its connection ended without a word.
+    #[default]
+    Lost,
+}
+
+/// A robot's skills, by name.
+pub type Skills = BTreeMap<String, SkillState>;
+
+/// One stored skill.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SkillState {
+    /// Its `# Revision:`.
+    pub revision: Option<u64>,
+    /// Its `# Status:`.
+    pub status: SkillStatus,
+    /// The start of its content hash.
+    pub hash: String,
+}
+
+/// A message on `runs`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The `id` of the event or the deploy.
+    pub id: Option<String>,
+    /// The run, if there is one.
+    pub run_id: Option<String>,
+    /// What has become of it.
+    #[serde(flatten)]
+    pub state: Progress,
+    /// The version of this format.
+    #[serde(default)]
+    pub version: Version,
+}
+
+/// What has become of an order or a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "lowercase")]
+pub enum Progress {
+    /// An event has a run, or a deploy is stored.
+    Accepted,
+    /// Nothing ran and nothing changed.
+    Rejected(Refusal),
+    /// The run has ended, and its stops have settled.
+    Finished(Box<Ending>),
+}
+
+/// Why a message was rejected.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Refusal {
+    /// For programs. It stays the same from version to version.
+    pub code: String,
+    /// For people.
+    pub reason: String,
+    /// The topic of the message, unless its run had been accepted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic: Option<String>,
+    /// For a duplicate, whether its first run has left no record, and so may never have started.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unrecorded: bool,
+}
+
+impl Refusal {
+    /// The `code` for an event whose id has run before.
+    pub const DUPLICATE: &str = "duplicate";
+    /// The `code` for a deploy of the very text that is stored.
+    pub const CURRENT: &str = "current";
+    /// The `code` for a message that was too large to be read.
+    pub const OVERSIZED: &str = "oversized";
+
+    pub(super) fn new(code: &str, reason: impl ToString) -> Self {
+        let mut reason = reason.to_string();
+        reason.truncate(reason.floor_char_boundary(LONGEST_REASON));
+        Self { code: code.to_owned(), reason, topic: None, unrecorded: false }
+    }
+}
+
+impl From<Rejection> for Refusal {
+    fn from(rejection: Rejection) -> Self {
+        Self::new(rejection.code(), rejection)
+    }
+}
+
+/// How a run ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Ending {
+    /// The gravest thing that happened.
+    pub outcome: Outcome,
+    /// The skill.
+    pub skill_name: String,
+    /// What started it: `event`, `cron`, `inline`, `supervisor` or `recovery`.
+    pub source: String,
+    /// When it ended, in Unix time.
+    pub completed_at_ms: u64,
+    /// The time from its trigger to its end.
+    pub duration_ms: u64,
+    /// As in its result.
+    pub outputs: Map<String, Value>,
+    /// As in its result.
+    pub errors: Vec<RunError>,
+    /// As in its result.
+    pub safety_stops: Vec<SafetyStop>,
+    /// As in its result.
+    pub uncertain_effects: Vec<UncertainEffect>,
+    /// Whether the report was too large, so that the outputs are left out and the lists cut short.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+}
+
+impl Report {
+    pub(super) fn new(id: Option<String>, run_id: Option<String>, state: Progress) -> Self {
+        Self { id, run_id, state, version: Version::default() }
+    }
+
+    pub(super) fn finished(id: Option<String>, trace: &TraceRecord) -> Self {
+        let without_timeline = |stop: &SafetyStop| SafetyStop { timeline: None, ..stop.clone() };
+        let ending = Ending {
+            outcome: trace.outcome(),
+            skill_name: trace.skill_name.clone(),
+            source: trace.trigger.source.clone(),
+            completed_at_ms: trace.completed_at_ms,
+            duration_ms: trace.duration_ms,
+            outputs: trace.outputs.clone(),
+            errors: trace.errors.clone(),
+            safety_stops: trace.safety_stops.iter().map(without_timeline).collect(),
+            uncertain_effects: trace.uncertain_effects.clone(),
+            truncated: false,
+        };
+        Self::new(id, Some(trace.trace_id.clone()), Progress::Finished(ending.into()))
+    }
+
+    /// Leaves out the bulk, and keeps the outcome and the first of what went wrong.
+    pub(super) fn truncated(mut self) -> Self {
+        const ITEMS_KEPT: usize = 4;
+        const MESSAGE_BYTES_KEPT: usize = 200;
+        if let Progress::Finished(ending) = &mut self.state {
+            ending.truncated = true;
+            ending.outputs.clear();
+            ending.errors.truncate(ITEMS_KEPT);
+            ending.safety_stops.truncate(ITEMS_KEPT);
+            ending.uncertain_effects.truncate(ITEMS_KEPT);
+            for RunError { message, .. } in &mut ending.errors {
+                message.truncate(message.floor_char_boundary(MESSAGE_BYTES_KEPT));
+            }
+        }
+        self
+    }
+}
+
+/// A message on `answers`: the answer to an order that starts nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Answer {
+    /// The order that it answers.
+    pub to: Order,
+    /// The `order_id` of the e-stop, cancel or pause that it answers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order_id: Option<String>,
+    /// As in the status. A robot that gives it also gives `order_id`, whenever the order had one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<String>,
+    /// For a ping, what is wrong on the robot.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<String>,
+    /// For a cancel, the event id or the run id that it named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// For a cancel, the runs that it found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cancelled: Option<Vec<String>>,
+    /// For an e-stop or a cancel, each actuator once it has had its time to stop.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub actuators: Option<BTreeMap<String, Halt>>,
+    /// For an e-stop or a pause, whether it has reached the disk, and so will outlast a restart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub latched: Option<bool>,
+    /// The version of this format.
+    #[serde(default)]
+    pub version: Version,
+}
+
+/// What is known of an actuator after an e-stop, from the best to the gravest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Halt {
+    /// The device has confirmed its stop.
+    Stopped,
+    /// The stop was sent to a device that answers none, or its entry wants none sent at rest.
+    Sent,
+    /// It did not confirm its stop.
+    Faulted,
+    /// Its link is not open, or its stop has not settled.
+    #[serde(other)]
+    Unknown,
+}
+
+impl From<ActuatorStatus> for Halt {
+    fn from(actuator: ActuatorStatus) -> Self {
+        match actuator.state {
+            ActuatorState::Stopped if actuator.confirms => Self::Stopped,
+            ActuatorState::Stopped => Self::Sent,
+            ActuatorState::Faulted => Self::Faulted,
+            _ => Self::Unknown,
+        }
+    }
+}
+
+impl Answer {
+    /// The gravest state among its `actuators`.
+    pub fn halt(&self) -> Halt {
+        self.actuators.iter().flat_map(BTreeMap::values).copied().max().unwrap_or(Halt::Stopped)
+    }
+
+    pub(super) fn new(to: Order, instance: String) -> Self {
+        let (order_id, faults, id, cancelled, actuators, latched, version) = Default::default();
+        Self { to, order_id, instance: Some(instance), faults, id, cancelled, actuators, latched, version }
+    }
+}
+
+pub(super) fn encode(message: &impl Serialize) -> String {
+    serde_json::to_string(message).expect("a message has only text keys")
+}

@@ -1,0 +1,230 @@
+//! The task that owns the robot's connection to the broker. It runs at real-time priority, so that an e-stop waits
+//! behind no ordinary work (S4).
+//!
+//! It only moves packets and engages the e-stop. Everything else crosses to `link` by queues that take no lock.
+
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use skillrt_connectors::mqtt::{Delivery, Error, Event, Message, Received, Session};
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::task::JoinHandle;
+use tokio::time::MissedTickBehavior;
+
+use super::inbox::bytes_of;
+use super::suspension::SuspensionDetector;
+use super::topics::Order;
+
+/// How much may wait for `link`, in each of two queues.
+const QUEUE_BYTES: usize = 4 << 20;
+const QUEUED_PUBLISHES: usize = 16;
+/// How long the task may work before it must rest.
+const BURST: Duration = Duration::from_millis(1);
+
+/// A message from the broker.
+pub(super) struct Incoming {
+    pub message: Received,
+    /// What its topic is for, unless it is none of the fleet's orders.
+    pub order: Option<Order>,
+    /// The earliest time at which it may have come.
+    pub since: Instant,
+    /// How many events, deploys and pings were dropped just before it, because the queue was full.
+    pub dropped: usize,
+    _room: OwnedSemaphorePermit,
+}
+
+/// A message for the broker, and who hears what became of it.
+pub(super) type Publish = (Message, Option<oneshot::Sender<Delivery>>);
+
+/// `link`'s end of the task.
+pub(super) struct Socket {
+    /// Ends when the connection does.
+    pub incoming: mpsc::UnboundedReceiver<Incoming>,
+    /// Dropping it ends the connection in good order, once all is sent.
+    pub outgoing: mpsc::Sender<Publish>,
+    /// Fails with the reason why the connection was lost.
+    pub task: JoinHandle<Result<(), Error>>,
+}
+
+impl Socket {
+    /// `on_estop` is called on `runtime`'s thread, so it must not wait.
+    pub(super) fn spawn(
+        runtime: &Handle,
+        mut session: Session,
+        orders: HashMap<String, Order>,
+        mut pulse: SuspensionDetector,
+        mut on_estop: impl FnMut(&Received) + Send + 'static,
+    ) -> Self {
+        let (heard, incoming) = mpsc::unbounded_channel();
+        let (outgoing, mut publishes) = mpsc::channel::<Publish>(QUEUED_PUBLISHES);
+        let [stops, others] = [QUEUE_BYTES; 2].map(|bytes| Arc::new(Semaphore::new(bytes)));
+        let serve = async move {
+            let (mut receipts, mut dropped) = (HashMap::new(), 0);
+            let mut beats = tokio::time::interval(pulse.period);
+            beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            loop {
+                let event = tokio::select! {
+                    event = session.next() => event?,
+                    publish = publishes.recv(), if session.has_room() => {
+                        let Some((message, receipt)) = publish else { break };
+                        match (session.publish(&message), receipt) {
+                            (Ok(id), Some(receipt)) => drop(receipts.insert(id, receipt)),
+                            (Err(why), Some(receipt)) => drop(receipt.send(Delivery::Refused(why.to_string()))),
+                            (_, None) => {}
+                        }
+                        continue;
+                    }
+                    _ = beats.tick() => {
+                        pulse.beat(Instant::now());
+                        continue;
+                    }
+                };
+                let message = match event {
+                    Event::Message(message) => message,
+                    Event::Acknowledged(id, delivery) => {
+                        receipts.remove(&id).map(|receipt| receipt.send(delivery));
+                        continue;
+                    }
+                };
+                let (order, since) = (orders.get(&message.topic).copied(), pulse.beat(Instant::now()));
+                let bytes = bytes_of(&message).min(QUEUE_BYTES) as u32;
+                let room = match order {
+                    Some(Order::Estop) => {
+                        on_estop(&message);
+                        continue;
+                    }
+                    // These are never refused for load, and no flood of events takes their room.
+                    Some(Order::Cancel | Order::Pause) => {
+                        Arc::clone(&stops).acquire_many_owned(bytes).await.ok()
+                    }
+                    _ => Arc::clone(&others).try_acquire_many_owned(bytes).ok(),
+                };
+                match room {
+                    Some(_room) => {
+                        let dropped = std::mem::take(&mut dropped);
+                        let _ = heard.send(Incoming { message, order, since, dropped, _room });
+                    }
+                    None => dropped += 1,
+                }
+            }
+            session.disconnect().await;
+            Ok(())
+        };
+        Self { incoming, outgoing, task: runtime.spawn(throttled(serve)) }
+    }
+}
+
+/// Gives `work` half of its thread's time at most, so that no flood starves what has a lower priority.
+///
+/// tokio's budget ends each poll after some tens of messages, and the rests fall between polls.
+async fn throttled<T>(work: impl Future<Output = T>) -> T {
+    let (mut work, mut duty) = (std::pin::pin!(work), Duty { rested_at: Instant::now() });
+    loop {
+        let step = poll_fn(|context| {
+            let began = Instant::now();
+            match work.as_mut().poll(context) {
+                Poll::Ready(outcome) => Poll::Ready(Ok(outcome)),
+                Poll::Pending => {
+                    duty.worked(began, Instant::now()).map_or(Poll::Pending, |at| Poll::Ready(Err(at)))
+                }
+            }
+        });
+        match step.await {
+            Ok(outcome) => return outcome,
+            Err(rested_at) => tokio::time::sleep_until(rested_at.into()).await,
+        }
+    }
+}
+
+/// Each moment of work is owed a moment of rest.
+struct Duty {
+    /// When the work so far will have had its rest.
+    rested_at: Instant,
+}
+
+impl Duty {
+    /// Returns when to go on, if a rest is due. A poll that was preempted looks long, so it counts as two bursts at most.
+    fn worked(&mut self, began: Instant, ended: Instant) -> Option<Instant> {
+        let owed = self.rested_at.saturating_duration_since(began) + (ended - began).min(BURST * 2);
+        self.rested_at = ended + owed;
+        (owed > BURST).then_some(self.rested_at)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use skillrt_connectors::mqtt::Hello;
+
+    use super::*;
+    use crate::fronts::fleet::FleetSettings;
+
+    #[test]
+    fn s4_the_estop_is_heard_behind_a_flood_while_no_ordinary_thread_runs() {
+        const FLOOD: usize = 20_000;
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("mqtt://{}", listener.local_addr().unwrap()).try_into().unwrap();
+        let far_end = std::thread::spawn(move || {
+            let (mut far_end, _) = listener.accept().unwrap();
+            far_end.write_all(&[0x20, 3, 0, 0, 0]).unwrap();
+            far_end
+        });
+        let ordinary = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let real_time =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let (keep_alive, subscriptions) = (Duration::from_secs(60), Vec::new());
+        let hello =
+            Hello { client_id: "r1".into(), will: None, keep_alive, subscriptions, largest_payload: 100 };
+        let broker = FleetSettings::at(&url).broker("".as_ref()).unwrap();
+        let session = ordinary.block_on(broker.connect(real_time.handle(), &hello)).unwrap();
+
+        let orders = [("e", Order::Event), ("c", Order::Cancel), ("s", Order::Estop)];
+        let orders = orders.map(|(topic, order)| (topic.to_owned(), order)).into();
+        let (pulse, (engaged, estops)) =
+            (SuspensionDetector::new(keep_alive, Instant::now()), std::sync::mpsc::channel());
+        let mut socket =
+            Socket::spawn(real_time.handle(), session, orders, pulse, move |_| engaged.send(()).unwrap());
+        let publish = |topic| vec![0x30, 5, 0, 1, topic, 0, b'x'];
+        let mut far_end = far_end.join().unwrap();
+        far_end.write_all(&[publish(b'e').repeat(FLOOD), publish(b'c'), publish(b's')].concat()).unwrap();
+        estops.recv_timeout(keep_alive).unwrap();
+
+        let waiting: Vec<_> = std::iter::from_fn(|| socket.incoming.try_recv().ok()).collect();
+        let (cancel, events) = waiting.split_last().unwrap();
+        assert_eq!((cancel.order, events.len() + cancel.dropped), (Some(Order::Cancel), FLOOD));
+        assert!(events.len() <= QUEUE_BYTES / 1024);
+    }
+
+    /// How long 1000 polls of `each` take, with `gap` between them, and how many rests are among them.
+    fn polls(each: Duration, gap: Duration) -> (Duration, usize) {
+        let start = Instant::now();
+        let (mut duty, mut now, mut rests) = (Duty { rested_at: start }, start, 0);
+        for _ in 0..1000 {
+            let rest = duty.worked(now, now + each);
+            rests += usize::from(rest.is_some());
+            now = rest.unwrap_or(now + each + gap);
+        }
+        (now - start, rests)
+    }
+
+    #[test]
+    fn s4_a_flood_gets_half_of_the_thread_and_ordinary_traffic_never_waits() {
+        let each = Duration::from_micros(100);
+        for gap in [Duration::ZERO, each / 10] {
+            assert!(polls(each, gap).0 >= each * 2000 - BURST);
+        }
+        assert_eq!(polls(each, each * 2).1, 0);
+    }
+
+    #[test]
+    fn s4_a_poll_that_was_preempted_costs_the_estop_no_long_rest() {
+        let began = Instant::now();
+        let ended = began + Duration::from_millis(80);
+        assert_eq!(Duty { rested_at: began }.worked(began, ended), Some(ended + BURST * 2));
+    }
+}

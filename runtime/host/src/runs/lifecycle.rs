@@ -1,0 +1,150 @@
+//! One admitted run: its links, its turn, its execution and its record.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::Poll;
+
+use futures_util::FutureExt;
+use skillrt_contracts::trace::{Outcome, TraceRecord};
+use skillrt_safety::JournalEntry;
+use tokio::sync::oneshot;
+
+use super::admission::Runs;
+use super::execution::Ran;
+use super::job::{Job, Origin};
+use super::observers::Subject;
+use super::queue::Stage;
+use super::records::error_summary;
+use super::request::{Executed, Finished, Rejection};
+use crate::home::clock;
+use crate::home::settings::TraceMode;
+
+type Verdict = oneshot::Receiver<Result<(), Rejection>>;
+
+impl Runs {
+    /// The task of one admitted run. Every run ends here, however it ends.
+    pub(super) async fn see_through(
+        self: Arc<Self>,
+        job: Arc<Job>,
+        verdict: Verdict,
+        ended: oneshot::Sender<Finished>,
+    ) {
+        let entry = (job.needs.commands_device)
+            .then(|| self.records.open_entry(job.blank_trace(), job.event_id.clone()))
+            .flatten();
+        let ran = async {
+            job.skill.program()?;
+            if job.needs.can_arm && entry.is_none() {
+                return Err(Rejection::Unjournalled);
+            }
+            self.await_turn(&job, verdict).await?;
+            job.check_timely(self.is_paused())?;
+            let run = || self.executor.run(&job, entry.clone(), || self.catch_up_cancel(&job.id));
+            // Boxed, so that a run that only waits for its turn does not hold an interpreter's memory.
+            self.launch(&job, Box::pin(run())).await
+        };
+        let finished = self.finish(&job, ran.await, entry.clone());
+        self.rearrange(|queue| queue.remove(&job.id));
+        self.changed();
+        let _ = ended.send(finished);
+    }
+
+    async fn await_turn(&self, job: &Job, verdict: Verdict) -> Result<(), Rejection> {
+        let get_ready = async {
+            let mut opening = pin!(self.links.open(&job.needs));
+            match (&mut opening).now_or_never() {
+                Some(opened) => opened?,
+                None => {
+                    self.rearrange(|queue| queue.advance(&job.id, Stage::Opening));
+                    opening.await?;
+                }
+            }
+            self.rearrange(|queue| queue.advance(&job.id, Stage::Ready));
+            std::future::pending().await
+        };
+        let start_by = job.start_by();
+        let too_late = async {
+            match start_by {
+                Some(start_by) => tokio::time::sleep_until(start_by.into()).await,
+                None => std::future::pending().await,
+            }
+        };
+        let verdict = tokio::select! {
+            biased;
+            unreachable = get_ready => return unreachable,
+            verdict = verdict => verdict.unwrap_or(Err(Rejection::Closing)),
+            () = too_late => Ok(()),
+        };
+        // By the clock, since a process that was suspended may find both its turn and its timer waiting.
+        match start_by.filter(|start_by| *start_by <= std::time::Instant::now()) {
+            Some(_) => Err(self.links.unopened(&job.needs).unwrap_or(Rejection::Late(job.start_delay))),
+            None => verdict,
+        }
+    }
+
+    /// Carries out `run`, and lets the next run start once this one has taken its first step.
+    async fn launch<T>(&self, job: &Job, mut run: Pin<Box<impl Future<Output = T>>>) -> T {
+        if let Poll::Ready(ran) =
+            std::future::poll_fn(|context| Poll::Ready(run.as_mut().poll(context))).await
+        {
+            return ran;
+        }
+        self.rearrange(|queue| queue.advance(&job.id, Stage::Running));
+        self.changed();
+        run.await
+    }
+
+    fn finish(&self, job: &Job, ran: Result<Ran, Rejection>, entry: Option<JournalEntry>) -> Finished {
+        let rejection = ran.as_ref().err().cloned();
+        let Ran { result, mut trace, armed, memory } = ran.unwrap_or_else(|rejection| {
+            let result = rejection.as_result(job.skill.stored_name(), job.mechanical);
+            Ran {
+                trace: TraceRecord { errors: result.errors.clone(), ..job.blank_trace() },
+                result,
+                armed: false,
+                memory: None,
+            }
+        });
+        trace.completed_at_ms = clock::now_ms();
+        trace.duration_ms = trace.completed_at_ms.saturating_sub(trace.fired_at_ms);
+        let traced = match rejection.as_ref().filter(|rejection| !rejection.is_failure()) {
+            Some(rejection) if job.origin == Origin::Trigger => {
+                self.refusals.record(job.skill.name(), job.trigger.clone(), rejection);
+                self.observers.announce(|each| each.run_dropped(job, rejection));
+                false
+            }
+            Some(rejection) => {
+                self.observers.announce(|each| each.run_refused(rejection));
+                false
+            }
+            None => self.record(job, trace, armed, entry),
+        };
+        let (run_id, has_template) = (Some(job.id.to_string()), job.skill.has_template());
+        Finished { executed: Executed { run_id, result, has_template, traced, _memory: memory }, rejection }
+    }
+
+    /// Traces the run if it must be (S9) or was asked to be, and says whether it is.
+    fn record(&self, job: &Job, trace: TraceRecord, armed: bool, entry: Option<JournalEntry>) -> bool {
+        self.observers.announce(|each| each.run_ended(&trace));
+        let failed = trace.outcome() != Outcome::Clean;
+        if failed && !matches!(job.origin, Origin::Direct(_)) {
+            let summary = error_summary(&trace);
+            tracing::warn!(run_id = %job.id, "{} ended with {}: {summary}", trace.skill_name, trace.outcome());
+        }
+        let is_wanted = match job.trace {
+            TraceMode::On => true,
+            TraceMode::Off => false,
+            TraceMode::Sample => {
+                (job.uuid.as_u128() as u32) % 100 < self.setup.settings.trace_sample_percent.into()
+            }
+        };
+        let is_traced = is_wanted || armed || (failed && !job.mechanical);
+        if is_traced {
+            self.records.store(trace, Subject::Run(job), job.event_id.clone(), entry);
+        } else {
+            entry.inspect(JournalEntry::close);
+            self.records.store_report_only(&trace, job);
+        }
+        is_traced
+    }
+}

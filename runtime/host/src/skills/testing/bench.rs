@@ -1,0 +1,177 @@
+//! Plays one case: a paused clock, a simulated safety core, and an engine that has only stand-ins to reach.
+
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use skillrt_contracts::connector::ToolSpec;
+use skillrt_contracts::store::StoreError;
+use skillrt_engine::{Authority, Engine, LoadError, Outcome, Registry, RunRequest, Skill, SkillSource};
+use skillrt_safety::{Actuator, ActuatorSpec, RunSpec, Safety};
+use skillrt_store::{DataConnector, SkillConnector};
+use tokio::runtime::{Builder, Handle};
+
+use super::Suite;
+use super::cases::Case;
+use super::script::{Script, ScriptedWire, Shared, StandIn, wait};
+use crate::home::lock;
+use crate::skills::catalog::{Catalog, CompiledSkill};
+
+const RUN_ID: &str = "test";
+/// For an actuator that connectors.json lacks.
+const STOP_BUDGET_MS: u32 = 100;
+/// For a home that has no ceiling.
+const CEILING: Duration = Duration::from_secs(3600);
+
+pub(super) struct Played {
+    pub outcome: Outcome,
+    pub script: Script,
+    /// The real time after which the run was given up, if it was.
+    pub given_up_after: Option<Duration>,
+}
+
+pub(super) fn play(suite: &Suite, case: &Case, time_limit: Duration) -> Played {
+    let runtime = Builder::new_current_thread().enable_time().start_paused(true).build();
+    let runtime = runtime.expect("a runtime with only a clock needs nothing from the system");
+    let (safety, script) = (runtime.block_on(async { Safety::simulated(1) }), Shared::default());
+    let (running, ended) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        let safety = &safety;
+        let watcher = scope.spawn(move || {
+            let is_late = ended.recv_timeout(time_limit) == Err(mpsc::RecvTimeoutError::Timeout);
+            is_late.then(|| safety.shut_down()).map(|()| time_limit)
+        });
+        let outcome = runtime.block_on(run(suite, case, safety, &script));
+        drop(running);
+        let given_up_after = watcher.join().expect("the watcher does not panic");
+        Played { outcome, script: std::mem::take(&mut lock(&script)), given_up_after }
+    })
+}
+
+async fn run(suite: &Suite, case: &Case, safety: &Safety, script: &Shared) -> Outcome {
+    let settings = &suite.setup.settings;
+    let mut setup = settings.engine_setup();
+    let ceiling = case.ceiling_ms.map(|ms| Duration::from_millis(ms.get().into()));
+    setup.policy.ceiling = Some(ceiling.or(settings.ceiling).unwrap_or(CEILING));
+    setup.connectors = registry(suite, case, safety, script).await;
+    setup.stand_in = Some(Arc::new(StandIn::service(None, script)));
+    setup.skills = Arc::new(Neighbours(Arc::clone(&suite.skills)));
+    setup.environment = secret_markers(&suite.skills).collect();
+
+    if let Some(ms) = case.estop_at_ms {
+        at(ms, safety, Safety::engage_estop);
+    }
+    let request = RunRequest { inputs: case.inputs.clone(), ..RunRequest::new(suite.skill.clone()) };
+    let priority = request.skill.program.priority.into();
+    let spec = RunSpec { id: RUN_ID.into(), priority, deadline: None, admission: safety.admit() };
+    let run = safety.begin(spec).expect("this is the only run");
+    if let Some(ms) = case.cancel_at_ms {
+        at(ms, safety, |safety| _ = safety.cancel(RUN_ID));
+    }
+    lock(script).start(&case.replies);
+    Engine::new(setup).run(request, &run).await
+}
+
+/// Gives the operator's `order` at a time of the run. At 0, that is before its first op.
+fn at(ms: u32, safety: &Safety, order: fn(&Safety)) {
+    if ms == 0 {
+        return order(safety);
+    }
+    let safety = safety.clone();
+    tokio::spawn(async move {
+        wait(ms).await;
+        order(&safety);
+    });
+}
+
+/// A later source replaces an earlier: the built-in connectors, the case's replies, its file, and connectors.json.
+async fn registry(suite: &Suite, case: &Case, safety: &Safety, script: &Shared) -> Registry {
+    let mut registry = Registry::default();
+    registry.add_agent("primary", Arc::new(StandIn::service(None, script)));
+    let replied = case.replies.keys().filter_map(|tool| tool.split('.').next());
+    for name in SkillConnector::NAMES.into_iter().chain(DataConnector::NAMES).chain(["llm"]).chain(replied) {
+        registry.add(name, Arc::new(StandIn::service(Some(name), script)));
+    }
+    let (entries, declared) = (suite.setup.wiring.entries(), &suite.file.actuators);
+    let mut stand_ins = Vec::new();
+    for (name, actuator) in
+        declared.iter().filter(|(name, _)| entries.iter().all(|entry| entry.name() != *name))
+    {
+        let budget = Duration::from_millis(actuator.stop_budget_ms.map_or(STOP_BUDGET_MS, Into::into).into());
+        stand_ins.push((name.as_str(), StandIn::service(Some(name), script), Some((budget, true))));
+    }
+    for entry in entries {
+        let (name, tools) = (entry.name(), entry.tools());
+        let fields = |tool: &ToolSpec| Some((tool.name.clone(), entry.result_fields(&tool.name)?));
+        let replied = case.replies.keys().filter_map(|label| label.strip_prefix(name)?.strip_prefix('.'));
+        let stand_in = StandIn {
+            max_blind: replied.map(|tool| (tool.to_owned(), entry.max_blind(tool))).collect(),
+            result_fields: tools.iter().flatten().filter_map(fields).collect(),
+            class: entry.class(),
+            error_class: entry.error_class(),
+            has_fixed_tools: tools.is_some(),
+            tools: tools.unwrap_or_else(|| entry.limited_tools()),
+            ..StandIn::service(Some(name), script)
+        };
+        stand_ins.push((name, stand_in, entry.motion().map(|motion| (motion.stop_budget, motion.confirms))));
+        entry.allowed_tools().into_iter().for_each(|tools| registry.allow_only(name, tools));
+    }
+    for (name, mut stand_in, stop) in stand_ins {
+        stand_in.read_only =
+            declared.get(name).map(|actuator| actuator.read_only.clone()).unwrap_or_default();
+        let Some((stop_budget, confirms)) = stop else {
+            registry.add(name, Arc::new(stand_in));
+            continue;
+        };
+        let spec =
+            ActuatorSpec { name: name.into(), stop_budget, hold: Duration::ZERO, keepalive: None, confirms };
+        match wire(safety, spec, script).await {
+            Some(actuator) => {
+                stand_in.actuator = Some(actuator.clone());
+                registry.add_actuator(name, Arc::new(stand_in), actuator);
+            }
+            None => {
+                _ = lock(script)
+                    .gaps
+                    .insert((name.to_owned(), "there are more actuators than a runtime takes"))
+            }
+        }
+    }
+    registry
+}
+
+async fn wire(safety: &Safety, spec: ActuatorSpec, script: &Shared) -> Option<Actuator> {
+    let actuator = safety.add_actuator(spec).ok()?;
+    let wire =
+        ScriptedWire { actuator: actuator.clone(), script: Arc::clone(script), runtime: Handle::current() };
+    actuator.link_up(Box::new(wire), None);
+    actuator.ready().await.ok().map(|()| actuator)
+}
+
+/// Gives each secret that the folder's skills declare its own marker for a value.
+fn secret_markers(skills: &Catalog) -> impl Iterator<Item = (String, String)> {
+    let all = skills.store().names().into_iter().flatten().filter_map(|name| skills.get(&name).ok());
+    all.flat_map(|skill| skill.header().secrets.clone()).map(|secret| {
+        (format!("SKILLSCRIPT_SECRET_{}", secret.value), format!("{{{{secret.{}}}}}", secret.value))
+    })
+}
+
+/// A skill is tested before it is approved, so it runs as though it were.
+pub(super) fn cleared(skill: &CompiledSkill) -> Result<Skill, String> {
+    let program = Arc::clone(skill.program().map_err(|flaws| flaws.to_string())?);
+    Ok(Skill { program, stored_as: Some(skill.name().to_owned()), author: None, authority: Authority::FULL })
+}
+
+/// Children come from the folder of the cases.
+struct Neighbours(Arc<Catalog>);
+
+#[async_trait]
+impl SkillSource for Neighbours {
+    async fn load(&self, name: &str) -> Result<Skill, LoadError> {
+        match self.0.get(name) {
+            Ok(skill) => cleared(&skill).map_err(LoadError::Refused),
+            Err(StoreError::NoSuchSkill(_)) => Err(LoadError::NotFound),
+            Err(error) => Err(LoadError::Refused(error.to_string())),
+        }
+    }
+}
