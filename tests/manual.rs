@@ -30,7 +30,7 @@ fn anchors(page: &Path) -> Vec<String> {
 fn every_link_leads_somewhere() {
     let mut broken = Vec::new();
     for page in
-        files(&Path::new(ROOT).join("docs"), "md").into_iter().chain([Path::new(ROOT).join("README.md")])
+        files(&Path::new(ROOT).join("docs"), "md").into_iter().chain(["README.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(|name| Path::new(ROOT).join(name)))
     {
         let text = fs::read_to_string(&page).unwrap();
         let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
@@ -52,7 +52,7 @@ fn the_safety_case_cites_tests_that_exist_for_every_promise() {
     let source: String =
         files(Path::new(ROOT), "rs").iter().map(|file| fs::read_to_string(file).unwrap()).collect();
     let case = fs::read_to_string(Path::new(ROOT).join("docs/safety.md")).unwrap();
-    for promise in 1..=13 {
+    for promise in 1..=15 {
         let cited: Vec<_> =
             case.split('`').filter(|word| word.starts_with(&format!("s{promise}_"))).collect();
         assert!(!cited.is_empty(), "S{promise} cites no test");
