@@ -53,6 +53,11 @@ impl RunResult {
     pub fn fallbacks(&self) -> &[Fallback] {
         self.details.as_ref().map_or(&[], |details| &details.fallbacks)
     }
+
+    /// The attempts at a child that failed, and were not the last.
+    pub fn retries(&self) -> &[Retry] {
+        self.details.as_ref().map_or(&[], |details| &details.retries)
+    }
 }
 
 /// The `skill_name` of a result.
@@ -91,6 +96,9 @@ pub struct RunDetails {
     pub agent_delivery_receipts: Vec<DeliveryRecord>,
     /// One for each output addressed to an agent's session.
     pub agent_wake_receipts: Vec<WakeRecord>,
+    /// The first 100 attempts at a child that failed and were to be made again, at any depth.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retries: Vec<Retry>,
 }
 
 /// One error of a run.
@@ -158,6 +166,19 @@ pub struct Fallback {
     /// What was bound.
     pub value: Value,
     /// Why the op's own result was not.
+    pub reason: String,
+}
+
+/// An attempt at a child skill that failed, and was not the last.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retry {
+    /// The child.
+    pub skill: String,
+    /// Which attempt failed, counted from 1.
+    pub attempt: u32,
+    /// How many were allowed.
+    pub attempts: u32,
+    /// Why it failed.
     pub reason: String,
 }
 

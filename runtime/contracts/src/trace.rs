@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::run::{Fallback, RunError, SafetyStop, TraceOp, Trigger, UncertainEffect};
+use crate::run::{Fallback, Retry, RunError, SafetyStop, TraceOp, Trigger, UncertainEffect};
 
 /// One run, as `fires` and `trace` print it. Times are milliseconds of Unix time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +36,9 @@ pub struct TraceRecord {
     /// The fallbacks that fired.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fallbacks: Vec<Fallback>,
+    /// The attempts at a child that failed, and were not the last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retries: Vec<Retry>,
     /// Whether the deadline cut it short.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub deadline_exceeded: bool,
@@ -80,6 +83,7 @@ impl TraceRecord {
             outputs: Map::new(),
             errors: Vec::new(),
             fallbacks: Vec::new(),
+            retries: Vec::new(),
             deadline_exceeded: false,
             uncertain_effects: Vec::new(),
             safety_stops: Vec::new(),

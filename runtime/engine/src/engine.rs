@@ -171,6 +171,9 @@ pub struct RunRequest {
     pub ceiling: Option<Duration>,
     /// Preview: say what each op would do, and touch nothing.
     pub mechanical: bool,
+    /// Whether the run and its children may change [the state](Registry::add_state). Clear it for source that the
+    /// operator has not approved (S13).
+    pub may_write_state: bool,
 }
 
 impl RunRequest {
@@ -184,6 +187,7 @@ impl RunRequest {
             caller: None,
             ceiling: None,
             mechanical: false,
+            may_write_state: true,
         }
     }
 }

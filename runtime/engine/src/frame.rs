@@ -181,7 +181,7 @@ impl<'f, 'a> Frame<'f, 'a> {
                 _ => self.variables.unset(target.output),
             }
         }
-        Ok(())
+        self.preview_repeat()
     }
 
     async fn run_handler(&mut self, target: &'f Target, handler: &'f [Op]) -> Result<Option<Slot>, Halt> {

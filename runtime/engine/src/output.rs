@@ -108,6 +108,7 @@ impl Frame<'_, '_> {
         let returned = self.program.returns.iter().filter_map(|slot| {
             Some((self.program.name_of(*slot).to_owned(), self.variables.get(*slot)?.to_json()))
         });
+        let retries = if self.is_root() { std::mem::take(&mut self.session.retries) } else { Vec::new() };
         RunResult {
             skill_name: SkillName::Named(self.skill.name().to_owned()),
             final_vars: returned.collect::<Map<_, _>>(),
@@ -115,7 +116,7 @@ impl Frame<'_, '_> {
             outputs: outputs.into_iter().filter_map(|output| Some((output.key, output.value?))).collect(),
             errors: self.errors,
             target_order: self.program.targets.iter().map(|target| target.name.clone()).collect(),
-            details: Some(RunDetails { fallbacks: self.fallbacks, ..receipts }),
+            details: Some(RunDetails { fallbacks: self.fallbacks, retries, ..receipts }),
             mechanical: self.session.request.mechanical,
             ..RunResult::default()
         }

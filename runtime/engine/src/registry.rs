@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use skillrt_contracts::agent::AgentConnector;
 use skillrt_contracts::connector::Connector;
+use skillrt_lang::Builtin;
 use skillrt_safety::Actuator;
 
 /// The connectors that skills can name. Adding under a name that is taken replaces what was there.
@@ -13,6 +14,7 @@ use skillrt_safety::Actuator;
 #[derive(Clone, Default)]
 pub struct Registry {
     entries: HashMap<String, Entry>,
+    state: Option<Entry>,
     allowed_tools: HashMap<String, Vec<String>>,
     agents: Vec<(String, Arc<dyn AgentConnector>)>,
 }
@@ -42,6 +44,11 @@ impl Registry {
         self.entries.insert(name.to_owned(), Entry { connector, actuator: Some(actuator), is_device: true });
     }
 
+    /// Adds the store behind the built-in `$ state.*`. A connector that is added as `state` wins over it.
+    pub fn add_state(&mut self, connector: Arc<dyn Connector>) {
+        self.state = Some(Entry { connector, actuator: None, is_device: false });
+    }
+
     /// Lets skills call only these tools of the connector `name`. An actuator's `stop` is always allowed.
     pub fn allow_only(&mut self, name: &str, tools: impl IntoIterator<Item = impl Into<String>>) {
         self.allowed_tools.insert(name.to_owned(), tools.into_iter().map(Into::into).collect());
@@ -54,7 +61,12 @@ impl Registry {
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&Entry> {
-        self.entries.get(name)
+        self.entries.get(name).or_else(|| self.state.as_ref().filter(|_| name == Builtin::State.name()))
+    }
+
+    /// Whether a connector has been added under `name`, and so takes the place of a built-in one.
+    pub(crate) fn is_registered(&self, name: &str) -> bool {
+        self.entries.contains_key(name)
     }
 
     pub(crate) fn allows(&self, name: &str, tool: &str) -> bool {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use skillrt_contracts::memory::Account;
-use skillrt_contracts::run::UncertainEffect;
+use skillrt_contracts::run::{Retry, UncertainEffect};
 use skillrt_safety::{Run, Scope, StopReason};
 
 use crate::halt::Halt;
@@ -21,6 +21,7 @@ pub(crate) struct Session<'a> {
     pub(crate) memory: RunMemory,
     pub(crate) log: OpLog,
     pub(crate) uncertain: Vec<UncertainEffect>,
+    pub(crate) retries: Vec<Retry>,
     pub(crate) armed: bool,
     /// Whether the run may command a device, or has tried to.
     pub(crate) reaches_device: bool,
@@ -61,6 +62,7 @@ impl<'a> Session<'a> {
             memory: RunMemory::new(account, setup.limits.value_bytes),
             log: OpLog::new(setup.limits.trace_ops),
             uncertain: Vec::new(),
+            retries: Vec::new(),
             armed: false,
             reaches_device: setup.may_command_device(request),
             bound: None,

@@ -2,6 +2,8 @@
 //!
 //! Everything here is a pure function of its arguments: no I/O and no clock.
 
+mod attempts;
+mod builtin;
 mod cron;
 mod diagnostic;
 mod duration;
@@ -14,9 +16,11 @@ pub mod render;
 mod surface;
 pub mod syntax;
 
+pub use attempts::{AttemptsError, MAX_ATTEMPTS, parse_attempts};
+pub use builtin::{Builtin, BuiltinTool};
 pub use cron::{Cron, CronError};
 pub use diagnostic::{Diagnostic, Severity};
-pub use duration::{DurationError, parse_duration};
+pub use duration::{DurationError, parse_delay, parse_duration, parse_milliseconds};
 pub use inline::{InlineError, expand_inlines};
 pub use parser::{Limits, Parsed, parse, parse_with};
 pub use surface::Surface;

@@ -170,10 +170,10 @@ impl Connector for SkillConnector {
 
 /// Runs a store's blocking calls one at a time. A stalled disk then holds one thread, and a call that is cut
 /// while it waits for its turn is never made.
-struct Disk(Arc<Semaphore>);
+pub(crate) struct Disk(Arc<Semaphore>);
 
 impl Disk {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(Arc::new(Semaphore::new(1)))
     }
 
@@ -195,7 +195,7 @@ impl Disk {
         })
     }
 
-    async fn run<T: Send + 'static>(
+    pub(crate) async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {

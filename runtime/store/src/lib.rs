@@ -1,4 +1,4 @@
-//! Traces, data and skills in SQLite and on the filesystem.
+//! Traces, data, state and skills in SQLite and on the filesystem.
 //!
 //! Making a store touches no file: each is opened when it is first used.
 
@@ -7,6 +7,7 @@ mod data;
 mod file;
 mod skills;
 mod sqlite;
+mod state;
 pub mod traces;
 pub mod triggers;
 mod wal;
@@ -16,6 +17,7 @@ pub use data::SqliteDataStore;
 pub use file::{damaged_copies, read_text, set_aside, write_atomically};
 pub use skills::{FilesystemSkillStore, SqliteSkillStore, content_hash};
 pub use sqlite::set_aside_if_unreadable;
+pub use state::{StateConnector, StateError, StateStore};
 pub use traces::{Fate, Followup, RefusedTrigger, Retention, TraceStore, new_run_id};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -114,6 +114,11 @@ impl LazyDatabase {
         Self { path, schema, connection: Mutex::new(None) }
     }
 
+    /// Whether there is certainly no file yet. [`Self::with`] would make one.
+    pub(crate) fn is_absent(&self) -> bool {
+        matches!(self.path.try_exists(), Ok(false))
+    }
+
     pub(crate) fn with<T>(
         &self,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use skillrt_contracts::connector::{self, Args, Connector, ConnectorError, MAX_BLIND};
 use skillrt_contracts::run::UncertainEffect;
-use skillrt_lang::program::{Call, Effect, Value};
+use skillrt_lang::program::{Call, Effect, Formula, Value};
+use skillrt_lang::{Builtin, parse_delay, parse_milliseconds};
 use skillrt_safety::{Actuator, Cut};
 
 use super::accept;
+use super::builtin::{builtin_of, check_builtin, writes_state};
 use super::wait::blind;
 use super::wait_check::wait_of;
 use crate::Setup;
@@ -16,25 +18,26 @@ use crate::halt::{Failure, Halt, OP_ERROR, TIMEOUT};
 use crate::op_log::abridged;
 use crate::registry::Entry;
 
-/// Keeps the sum of a sleep and an instant from overflowing: ten years.
-const LONGEST_SLEEP_MS: f64 = 3.2e11;
-
 /// What a `$` op reaches.
 #[derive(Clone, Copy)]
-pub(super) enum Callee<'a> {
+pub(super) enum Callee<'a, 'c> {
     Clock,
+    Math(&'c Formula),
     Stop(&'a Actuator),
     Tool(&'a Entry),
     Missing,
 }
 
-impl<'a> Callee<'a> {
-    pub(super) fn of(call: &Call, setup: &'a Setup) -> Self {
+impl<'a, 'c> Callee<'a, 'c> {
+    pub(super) fn of(call: &'c Call, setup: &'a Setup) -> Self {
         match setup.connectors.get(&call.connector) {
             Some(Entry { actuator: Some(actuator), .. }) if call.tool == "stop" => Self::Stop(actuator),
             Some(entry) => Self::Tool(entry),
-            None if call.connector == "clock" => Self::Clock,
-            None => Self::Missing,
+            None => match builtin_of(call, setup) {
+                Some(call) if call.builtin == Builtin::Clock => Self::Clock,
+                Some(call) if let Some(formula) = &call.formula => Self::Math(formula),
+                _ => Self::Missing,
+            },
         }
     }
 }
@@ -65,9 +68,11 @@ impl<'a> Frame<'_, 'a> {
     }
 
     async fn dispatch(&mut self, effect: &Effect, call: &Call) -> Result<Value, Halt> {
+        check_builtin(call, self.session.setup).map_err(Failure::refused)?;
         let callee = Callee::of(call, self.session.setup);
         let entry = match callee {
             Callee::Clock => return self.sleep(effect, call).await,
+            Callee::Math(formula) => return self.calculate(formula),
             Callee::Stop(actuator) => return self.stop(actuator).await,
             Callee::Tool(entry) => entry,
             Callee::Missing => {
@@ -133,10 +138,16 @@ impl<'a> Frame<'_, 'a> {
         })
     }
 
-    /// Every gate that stands before a `$` op. Waiting and stopping are always allowed.
-    pub(super) fn admit_call(&self, effect: &Effect, call: &Call, callee: Callee<'_>) -> Result<(), Halt> {
+    /// Every gate that stands before a `$` op. Waiting, computing and stopping are always allowed.
+    pub(super) fn admit_call(
+        &self,
+        effect: &Effect,
+        call: &Call,
+        callee: Callee<'_, '_>,
+    ) -> Result<(), Halt> {
         let mutates = match callee {
-            Callee::Clock | Callee::Stop(_) => return Ok(()),
+            Callee::Clock | Callee::Math(_) | Callee::Stop(_) => return Ok(()),
+            _ if writes_state(call, self.session.setup) => self.check_may_write_state(call).map(|()| true)?,
             Callee::Tool(entry) if entry.connector.is_read_only(&call.tool) => false,
             Callee::Tool(Entry { actuator: Some(_), .. }) => true,
             Callee::Tool(_) | Callee::Missing => effect.is_mutation,
@@ -171,7 +182,8 @@ impl<'a> Frame<'_, 'a> {
         let setup = self.session.setup;
         let json = answer.map_err(|error| self.failure(effect, call, connector, error))?;
         let json = setup.environment.mask(&effect.secrets).json(json);
-        if let Some(observe) = setup.observer.as_ref().filter(|_| call.label != call.tool) {
+        let is_observed = call.label != call.tool && builtin_of(call, setup).is_none();
+        if let Some(observe) = setup.observer.as_ref().filter(|_| is_observed) {
             observe(&call.connector, &call.tool, &json);
         }
         accept(json, &call.label, setup.limits)
@@ -192,24 +204,26 @@ impl<'a> Frame<'_, 'a> {
         Failure::new(class, format!("`{}` failed: {}", call.label, abridged(&cause))).failed()
     }
 
-    /// `$ clock.sleep ms=N`. It is its own limit, so no timeout but the op's own applies.
+    /// `$ clock.sleep`. It is its own limit, so no timeout but the op's own applies.
     async fn sleep(&mut self, effect: &Effect, call: &Call) -> Result<Value, Halt> {
-        let given = match call.arguments.as_slice() {
-            [(name, ms)] if call.tool == "sleep" && name == "ms" => self.evaluator().argument(ms)?.number(),
-            _ => None,
-        };
-        let Some(ms) = given.filter(|ms| (0.0..=LONGEST_SLEEP_MS).contains(ms)) else {
-            let message =
-                "the clock has one tool, `sleep`, whose one argument, `ms`, is a number of 0 or more";
-            return Err(Failure::new(OP_ERROR, message)
-                .cure("Write it like `$ clock.sleep ms=200`.")
-                .refused());
-        };
+        let [(name, given)] = call.arguments.as_slice() else { unreachable!("the call has been checked") };
+        let given = self.evaluator().argument(given)?;
+        let length = if name == "ms" { parse_milliseconds } else { parse_delay }(&given.text())
+            .map_err(|error| Failure::new(OP_ERROR, format!("`{}`: {error}", call.label)).refused())?;
         let timeout = self.duration(&effect.timeout)?;
+        self.sleep_for(&call.label, length, timeout).await?;
+        let slept_ms = given.number().filter(|_| name == "ms").unwrap_or(length.as_nanos() as f64 / 1e6);
+        Ok(Value::object([("slept_ms".to_owned(), Value::Number(slept_ms))]))
+    }
+
+    pub(super) async fn sleep_for(
+        &mut self,
+        what: &str,
+        length: Duration,
+        timeout: Option<Duration>,
+    ) -> Result<(), Halt> {
         let window = self.window_of(timeout)?;
-        let wake_at = window.opened + Duration::from_secs_f64(ms / 1e3);
-        window.wait(&call.label, tokio::time::sleep_until(wake_at.into())).await?;
-        Ok(Value::object([("slept_ms".to_owned(), Value::Number(ms))]))
+        window.wait(what, tokio::time::sleep_until((window.opened + length).into())).await
     }
 }
 

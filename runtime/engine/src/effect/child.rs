@@ -12,6 +12,7 @@ use super::accept;
 use crate::frame::{Frame, Place};
 use crate::halt::{Failure, Halt, MISSING_SKILL, OP_ERROR};
 use crate::op_log::abridged;
+use crate::time::Window;
 use crate::{LoadError, Policy, Skill};
 
 type Inputs = Map<String, serde_json::Value>;
@@ -31,37 +32,62 @@ impl Frame<'_, '_> {
             let name = self.evaluator().text(&child.name)?;
             let inputs = self.child_inputs(child)?;
             let timeout = self.duration(&effect.timeout)?;
-            let window = self.window_of(timeout)?;
+            let mut window = self.window_of(timeout)?;
             let skill = window.wait("execute_skill", self.load(&name)).await??;
-            let place = Place {
-                depth: self.place.depth + 1,
-                author: skill.author.as_deref().or(self.place.author),
-                authority: skill.authority.within(self.place.authority),
-                abandon_at: window.closes_at(),
-                outer_bytes: self.memory(),
-                outer_overhead: self.overhead(),
+            let (policy, mut attempt) = (self.retry_policy(child, &skill.program)?, 1);
+            let result = loop {
+                let outcome = self.attempt(effect, child, &name, &skill, &inputs, window).await;
+                let failure = match &outcome {
+                    Ok((result, _)) => result.errors.first().map(|error| (&error.message, StopReason::Error)),
+                    Err(halt) => halt.failure().map(|failure| (&failure.message, halt.stop_reason())),
+                };
+                let Some((cause, stop_reason)) = failure.filter(|_| attempt < policy.attempts) else {
+                    let (result, error) = outcome?;
+                    self.nested_error = self.nested_error.take().or(error);
+                    break result;
+                };
+                self.prepare_retry(&name, attempt, policy, cause, stop_reason).await?;
+                (attempt, window) = (attempt + 1, self.window_of(timeout)?);
             };
-            let mut frame = Frame::new(self.session, &skill, place);
-            frame.are_children_checked = child.name.literal().is_some();
-            let (result, error) = match frame.run_as_child(&inputs, timeout.is_some()).await {
-                Ok(returned) => returned,
-                Err(Halt::Abandoned) => return Err(window.expiry(&name)),
-                Err(halt) => {
-                    return Err(halt.failure().map_or(Halt::Cut, |cause| failed(&name, &cause.message)));
-                }
-            };
-            if let Some(error) = error {
-                if effect.fallback.is_some() {
-                    return Err(failed(&name, &error));
-                }
-                self.nested_error.get_or_insert(error);
-            }
             let own_error = result.errors.first().map(|error| error.message.clone());
             let value = accept(envelope(result), &name, self.session.setup.limits)?;
             if let Some(cause) = own_error.filter(|_| self.session.reaches_device) {
                 self.expect_read(slot, failure(&name, &cause));
             }
             Ok(value)
+        })
+    }
+
+    /// Runs the child once, within `window`. Where the op has a fallback, an error at any depth fails the attempt.
+    ///
+    /// Boxed here, so that the child's large future is not a temporary on the stack at each level of a recursion.
+    fn attempt<'c>(
+        &'c mut self,
+        effect: &'c Effect,
+        child: &'c Child,
+        name: &'c str,
+        skill: &'c Skill,
+        inputs: &'c Inputs,
+        window: Window<'c>,
+    ) -> Pin<Box<dyn Future<Output = Result<Returned, Halt>> + Send + 'c>> {
+        let place = Place {
+            depth: self.place.depth + 1,
+            author: skill.author.as_deref().or(self.place.author),
+            authority: skill.authority.within(self.place.authority),
+            abandon_at: window.closes_at(),
+            outer_bytes: self.memory(),
+            outer_overhead: self.overhead(),
+        };
+        let mut frame = Frame::new(self.session, skill, place);
+        frame.are_children_checked = child.name.literal().is_some();
+        let running = Box::pin(frame.run_as_child(inputs, effect.timeout.is_some()));
+        Box::pin(async move {
+            match running.await {
+                Ok((_, Some(error))) if effect.fallback.is_some() => Err(failed(name, &error)),
+                Ok(returned) => Ok(returned),
+                Err(Halt::Abandoned) => Err(window.expiry(name)),
+                Err(halt) => Err(halt.failure().map_or(Halt::Cut, |cause| failed(name, &cause.message))),
+            }
         })
     }
 

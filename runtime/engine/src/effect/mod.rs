@@ -1,5 +1,6 @@
 //! The ops that must pass the gates, and what they share: the gates, secrets, the fallback and the binding.
 
+mod builtin;
 mod call;
 mod child;
 mod command;
@@ -8,6 +9,7 @@ mod notify;
 mod path;
 mod preview;
 mod read;
+mod retry;
 mod shell;
 mod stand_in;
 mod wait;

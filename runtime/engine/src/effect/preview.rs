@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use skillrt_lang::program::{Effect, EffectKind, Slot, Value};
+use skillrt_lang::program::{Effect, EffectKind, FormulaError, Slot, Value};
 
 use super::accept;
+use super::builtin::no_result;
 use super::call::Callee;
 use crate::frame::Frame;
 use crate::halt::Halt;
@@ -13,6 +14,14 @@ use crate::halt::Halt;
 impl Frame<'_, '_> {
     pub(crate) fn preview(&mut self, what: String) -> Result<(), Halt> {
         self.emit(format!("Would {what} (preview)."))
+    }
+
+    /// Ends the preview of a skill that has `# Repeat:`. A child never repeats.
+    pub(crate) fn preview_repeat(&mut self) -> Result<(), Halt> {
+        match self.program.repeat.filter(|_| self.session.request.mechanical && self.is_root()) {
+            Some(gap) => self.preview(format!("run again, {gap:?} after each clean run")),
+            None => Ok(()),
+        }
     }
 
     /// Secrets stay as their markers.
@@ -23,11 +32,23 @@ impl Frame<'_, '_> {
         }
         let (label, limits) = (self.program.name_of(slot), self.session.setup.limits);
         let placeholder = || Some(Value::Placeholder(Arc::new(label.to_owned())));
-        let connectors = &self.session.setup.connectors;
+        let setup = self.session.setup;
         let mut evaluator = self.evaluator();
         let (what, value) = match &effect.kind {
+            EffectKind::Call(call) if let Callee::Math(formula) = Callee::of(call, setup) => {
+                match evaluator.calculate(formula)? {
+                    Ok(value) => {
+                        (format!("compute {}, which is {}", formula.text, value.text()), Some(value))
+                    }
+                    // What stands in for the result of a tool is text.
+                    Err(FormulaError::Mismatch { .. } | FormulaError::NotNumeric) => {
+                        (format!("compute {}", formula.text), placeholder())
+                    }
+                    Err(error) => return Err(no_result(formula, &error)),
+                }
+            }
             EffectKind::Call(call) => {
-                let entry = connectors.get(&call.connector);
+                let entry = setup.connectors.get(&call.connector);
                 let takes_text =
                     |name: &str| entry.is_some_and(|it| it.connector.takes_text(&call.tool, name));
                 let arguments = serde_json::Value::from(evaluator.arguments(&call.arguments, takes_text)?);
@@ -35,7 +56,11 @@ impl Frame<'_, '_> {
             }
             EffectKind::JsonParse(_) => (format!("parse JSON into `{label}`"), placeholder()),
             EffectKind::Child(child) => {
-                (format!("run the skill `{}`", evaluator.text(&child.name)?), placeholder())
+                let attempts =
+                    child.argument("attempts").map(|attempts| evaluator.text(attempts)).transpose()?;
+                let attempts =
+                    attempts.map(|attempts| format!(" with attempts={attempts}")).unwrap_or_default();
+                (format!("run the skill `{}`{attempts}", evaluator.text(&child.name)?), placeholder())
             }
             EffectKind::Shell(shell) => {
                 let what = format!("run {}", evaluator.words(shell)?.join(" "));

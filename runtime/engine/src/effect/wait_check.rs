@@ -1,4 +1,4 @@
-//! Refuses a wait that cannot work before the run's first op, so that nothing moves towards it.
+//! Refuses a wait or a built-in call that cannot work, before the run's first op, so that nothing moves towards it.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -6,6 +6,7 @@ use std::time::Duration;
 use skillrt_lang::program::{Call, EffectKind, Program, Until};
 use skillrt_lang::syntax::WaitedTool;
 
+use super::builtin::check_builtin;
 use super::call::Callee;
 use crate::frame::Frame;
 use crate::halt::{Failure, OP_ERROR};
@@ -69,6 +70,9 @@ impl Frame<'_, '_> {
     ) -> Result<(), Failure> {
         let setup = self.session.setup;
         for effect in program.effects() {
+            if let EffectKind::Call(call) = &effect.kind {
+                check_builtin(call, setup)?;
+            }
             match &effect.kind {
                 EffectKind::Child(child) if setup.connectors.has_actuator() => {
                     children.extend(child.name.literal().map(str::to_owned));

@@ -4,6 +4,8 @@
 #![cfg(test)]
 
 mod agents;
+mod attempts;
+mod builtins;
 mod children;
 mod differences;
 mod failures;

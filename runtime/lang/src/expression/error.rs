@@ -51,6 +51,9 @@ pub enum Problem {
     /// A condition does not depend on the reading.
     #[error("it names no field of the reading")]
     NoField,
+    /// A formula has a word or a text where it needs a number. It has no reading, so no word is a field.
+    #[error("{} is not a number or a reference", quoted(.0))]
+    NotAnOperand(String),
     /// A `${NAME}` outside a skill, or a secret's marker anywhere.
     #[error("{} cannot be filled in here", quoted(.0))]
     Substitution(String),
@@ -87,6 +90,7 @@ impl Problem {
                 "write a number with no unit, or a field; to the right of `==` or `!=`, put a field in parentheses"
             }
             Self::NoField => "name a field, as in `x >= 1.5`; `${NAME}` is always a value, and never a field",
+            Self::NotAnOperand(_) => "write a variable as `${NAME}`, and a number with no unit",
             Self::Substitution(_) => "write the value out",
         }
     }

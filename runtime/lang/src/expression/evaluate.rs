@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Expression, Field, Kind, Node, Operator, WHOLE_READING};
+use super::{Expression, Field, Function, Kind, Node, Operator, WHOLE_READING};
 use crate::program::Value;
 use crate::syntax::Comparison;
 
@@ -26,6 +26,11 @@ impl Expression {
     /// Whether it is true. An [`Unknown`] must never be taken for either answer.
     pub fn holds(&self, reading: &Value, parameters: &[Value]) -> Result<bool, Unknown> {
         Scope { expression: self, reading, parameters }.boolean(&self.root)
+    }
+
+    /// Why it is [`Unknown::NotFinite`] for these values, as a clause for a message.
+    pub(crate) fn non_finite_cause(&self, reading: &Value, parameters: &[Value]) -> &'static str {
+        Scope { expression: self, reading, parameters }.non_finite_cause(&self.root)
     }
 }
 
@@ -105,6 +110,29 @@ impl<'a> Scope<'a> {
             Node::All(nodes) => Value::Bool(!self.any_is(false, nodes)?),
             Node::Any(nodes) => Value::Bool(self.any_is(true, nodes)?),
         }))
+    }
+
+    /// Looks for the innermost part of `node` that is not finite.
+    fn non_finite_cause(&self, node: &'a Node) -> &'static str {
+        let operands: Vec<&Node> = match node {
+            Node::Constant(_) | Node::Field(_) | Node::Parameter(_) => Vec::new(),
+            Node::Negate(inner) | Node::Not(inner) => vec![inner],
+            Node::Arithmetic(first, rest) => rest.iter().map(|(_, term)| term).chain([&**first]).collect(),
+            Node::Compare(sides, ..) => sides.iter().collect(),
+            Node::Call(_, nodes) | Node::All(nodes) | Node::Any(nodes) => nodes.iter().collect(),
+        };
+        if let Some(inner) = operands.into_iter().find(|inner| self.value(inner) == Err(Unknown::NotFinite)) {
+            return self.non_finite_cause(inner);
+        }
+        let divides_by_zero = |(operator, divisor): &'a (Operator, Node)| {
+            matches!(operator, Operator::Divide | Operator::Remainder) && self.number(divisor) == Ok(0.0)
+        };
+        match node {
+            Node::Arithmetic(_, rest) if rest.iter().any(divides_by_zero) => "it divides by zero",
+            Node::Call(Function::Sqrt, _) => "it takes the square root of a negative number",
+            Node::Call(Function::Clamp, _) => "the low bound of `clamp` is above the high one",
+            _ => "a number in it is too large",
+        }
     }
 
     fn number(&self, node: &'a Node) -> Result<f64, Unknown> {

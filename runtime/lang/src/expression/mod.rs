@@ -122,6 +122,25 @@ impl Expression {
         })
     }
 
+    /// Parses the `expr=` of `math.calc`. Each `${NAME}` is a parameter, and there is no reading to have fields.
+    pub fn parse_formula(text: &str) -> Result<Self, ParseError> {
+        let formula = parse::parse(text, Dialect::Skill, Kind::Any)?;
+        let (word, span) = match (&formula.root, formula.fields.first(), formula.parameters.first()) {
+            (_, Some(field), _) => (&text[field.span.range()], field.span),
+            // As in `${A}+1`, which is one word.
+            (Node::Parameter(_), _, Some(parameter)) if !can_be_a_value(&text[parameter.span.range()]) => {
+                (&text[parameter.span.range()], parameter.span)
+            }
+            (Node::Constant(Value::Text(_)), ..) => (text, Span { start: 0, end: text.len() }),
+            _ => return Ok(formula),
+        };
+        let problem = match word.to_owned() {
+            word if word.contains(['+', '-', '*', '/', '%']) => Problem::UnspacedOperator(word),
+            word => Problem::NotAnOperand(word),
+        };
+        Err(ParseError { problem, span })
+    }
+
     fn with_a_field(self, text: &str) -> Result<Self, ParseError> {
         if self.fields.is_empty() {
             return Err(ParseError { problem: Problem::NoField, span: Span { start: 0, end: text.len() } });
@@ -155,6 +174,11 @@ impl Expression {
             |name: &String| if known.is_empty() { name == WHOLE_READING } else { known.contains(name) };
         self.fields.iter().find(|field| !is_known(&field.path[0]))
     }
+}
+
+/// Whether a word with references in it can be a number once they are filled in.
+fn can_be_a_value(word: &str) -> bool {
+    matches!(word::filling(word), word::Filling::References(sample) if Kind::Number.admits(&sample.as_str().into()))
 }
 
 impl Field {

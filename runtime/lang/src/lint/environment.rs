@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::Surface;
-use crate::syntax::{Call, Skill, Status};
+use crate::syntax::{BuiltinCall, Call, Skill, Status};
 
 /// Checks the value of a named argument against a tool's JSON Schema, and says why it does not fit.
 pub type ArgumentCheck = fn(schema: &Value, name: &str, value: &Value) -> Result<(), String>;
@@ -20,7 +20,7 @@ pub struct Environment {
     pub namesakes: usize,
     /// Whether storing this skill would replace a different one.
     pub replaces_stored_skill: bool,
-    /// Every connector that a `$` op can reach, except the built-in clock.
+    /// Every connector that a `$` op can reach, except `clock`, `math` and `state`, which are [built in](crate::Builtin).
     pub connectors: Option<BTreeMap<String, Connector>>,
     /// The entries that were left out because their class is unknown: the class, by the entry's name.
     pub unknown_classes: BTreeMap<String, String>,
@@ -75,13 +75,21 @@ pub struct StoredSkill {
     pub(super) calls: BTreeSet<(String, String)>,
     /// The calls that have an `until=`.
     pub(super) waits: Vec<Call>,
+    /// The calls that cannot work if a built-in connector takes them.
+    pub(super) faulty_builtin_calls: Vec<Call>,
+    pub(super) inputs: BTreeSet<String>,
+    pub(super) repeats: bool,
 }
 
 impl StoredSkill {
     /// Sums up `skill`.
     pub fn of(skill: &Skill) -> Self {
         let calls = Surface::of(skill).calls.into_iter();
+        let is_faulty = |call: &&Call| call.builtin.as_ref().is_some_and(|builtin| builtin.fault.is_some());
         Self {
+            faulty_builtin_calls: calls.clone().filter(is_faulty).cloned().collect(),
+            inputs: skill.header.inputs().map(|name| name.value.clone()).collect(),
+            repeats: skill.header.repeat.is_some(),
             status: skill.header.status(),
             returns: skill.header.returns.iter().map(|name| name.value.clone()).collect(),
             waits: calls.clone().filter(|call| call.condition().is_some()).cloned().collect(),
@@ -93,6 +101,11 @@ impl StoredSkill {
 impl Environment {
     pub(super) fn connector(&self, name: &str) -> Option<&Connector> {
         self.connectors.as_ref()?.get(name)
+    }
+
+    /// How a built-in connector takes `call`, unless a configured one of that name takes it.
+    pub(super) fn builtin<'c>(&self, call: &'c Call) -> Option<&'c BuiltinCall> {
+        call.builtin.as_deref().filter(|_| self.connector(call.connector_name()).is_none())
     }
 
     pub(super) fn skill(&self, name: &str) -> Option<&StoredSkill> {

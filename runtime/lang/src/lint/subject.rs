@@ -40,7 +40,7 @@ pub(super) enum Origin<'a> {
     Literal(&'a str),
     /// A `$` op: a tool, `json_parse` or a child skill.
     Dispatch(&'a Op),
-    /// A command, a loop, or a `$set` of references.
+    /// A command, a loop, a built-in tool, or a `$set` of references.
     Computed,
 }
 
@@ -121,7 +121,9 @@ fn origin(op: &Op) -> Option<(&str, Origin<'_>)> {
             (name, value.template.literal().map_or(Origin::Computed, Origin::Literal))
         }
         OpKind::Foreach { item, .. } => (item, Origin::Computed),
-        OpKind::Shell(_) => (op.binding.as_ref()?, Origin::Computed),
+        OpKind::Call(Call { builtin: Some(_), .. }) | OpKind::Shell(_) => {
+            (op.binding.as_ref()?, Origin::Computed)
+        }
         _ if is_dispatch(op) => (op.binding.as_ref()?, Origin::Dispatch(op)),
         _ => return None,
     };

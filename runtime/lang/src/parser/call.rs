@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::builtin::builtin_call;
 use super::condition::poll;
 use super::scan::{Kind, after_word, skip_blanks, take_key, take_name, take_while, tokens};
 use super::source::{Fault, MALFORMED_CALL, MALFORMED_STATEMENT, Source};
@@ -204,6 +205,8 @@ impl Arguments {
             Some(Err(fault)) => (None, Some(Box::new(fault))),
             None => (None, None),
         };
-        Call { connector, tool: source.name(tool), arguments: self.list, poll, poll_fault, strays }
+        let (tool, arguments) = (source.name(tool), self.list);
+        let call = Call { connector, tool, arguments, poll, poll_fault, strays, builtin: None };
+        Call { builtin: builtin_call(&call).map(Box::new), ..call }
     }
 }

@@ -35,12 +35,17 @@ pub(super) fn poll(until: &Template, every: Option<&Template>) -> Result<Poll, W
             compares,
         })
     };
-    let template = |parameter: &Parameter| {
-        let text = &until.text[parameter.span.range()];
-        Template { text: text.to_owned(), parts: plain_parts(text, until.span), span: until.span }
-    };
-    let parameters = condition.parameters().iter().map(template).collect();
+    let parameters = parameter_templates(&condition, until);
     Ok(Poll { condition, parameters, every: every.map(interval).transpose()? })
+}
+
+/// What fills each parameter of the `expression` that was parsed from `written`.
+pub(super) fn parameter_templates(expression: &Expression, written: &Template) -> Vec<Template> {
+    let template = |parameter: &Parameter| {
+        let text = &written.text[parameter.span.range()];
+        Template { text: text.to_owned(), parts: plain_parts(text, written.span), span: written.span }
+    };
+    expression.parameters().iter().map(template).collect()
 }
 
 fn is_number(text: &str) -> bool {

@@ -17,7 +17,7 @@ use crate::syntax::{
 };
 
 /// Every header, as it must be spelt.
-pub(crate) const HEADER_KEYS: [&str; 18] = [
+pub(crate) const HEADER_KEYS: [&str; 19] = [
     "Autonomous",
     "Deadline",
     "Description",
@@ -25,6 +25,7 @@ pub(crate) const HEADER_KEYS: [&str; 18] = [
     "Output",
     "Overlap",
     "Priority",
+    "Repeat",
     "Requires",
     "Returns",
     "Revision",
@@ -223,6 +224,7 @@ impl Reader<'_, '_> {
                 self.header.overlap = Some(self.choice(value, &choices)?);
             }
             "Priority" => self.header.priority = self.whole_number(value)?,
+            "Repeat" => self.repeat(value)?,
             "Revision" => self.header.revision = Some(self.whole_number(value)?),
             "Skill" => {
                 self.header.name = Some(source.name(value));
@@ -262,6 +264,17 @@ impl Reader<'_, '_> {
     fn whole_number<T: std::str::FromStr>(&self, value: &str) -> Result<T, Fault> {
         let message = || format!("`# {}:` cannot be {}", self.key, quoted(value));
         value.parse().map_err(|_| self.source.fault(value, message(), "write a whole number, such as `2`"))
+    }
+
+    /// The unit is required, because `# Repeat: 3` reads as "three times".
+    fn repeat(&mut self, value: &str) -> Result<(), Fault> {
+        let Some(gap) = parse_duration(value).ok().filter(|_| value.ends_with(char::is_alphabetic)) else {
+            let cure = "write the time between two runs, with its unit, as in `# Repeat: 1s`; \
+                        if this line is a comment, reword it";
+            return Err(self.source.fault(value, format!("`# Repeat:` cannot be {}", quoted(value)), cure));
+        };
+        self.header.repeat = Some(self.source.spanned(value, gap));
+        Ok(())
     }
 
     fn status(&mut self, value: &str) -> Result<(), Fault> {

@@ -6,6 +6,7 @@
 //! after it.
 
 mod block;
+mod builtin;
 mod call;
 mod condition;
 mod document;

@@ -125,6 +125,15 @@ pub struct Until {
     pub every: Option<TimeLimit>,
 }
 
+/// `expr="${X} + 0.5"`
+#[derive(Debug)]
+pub struct Formula {
+    pub(super) expression: Expression,
+    pub(super) parameters: Vec<Template>,
+    /// The expression as written.
+    pub text: String,
+}
+
 impl Template {
     /// The text, if nothing in it is substituted.
     pub fn literal(&self) -> Option<&str> {

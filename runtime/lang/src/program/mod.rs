@@ -14,13 +14,15 @@ mod op;
 mod value;
 mod variables;
 
+use std::time::Duration;
+
 pub use error::EvalError;
-pub use evaluate::{Evaluator, Meter};
-pub use expression::{Argument, Assigned, Condition, Items, Template, TimeLimit, Until};
+pub use evaluate::{Evaluator, FormulaError, Meter};
+pub use expression::{Argument, Assigned, Condition, Formula, Items, Template, TimeLimit, Until};
 pub(crate) use filter::apply as apply_filter;
 use indexmap::IndexSet;
 pub(crate) use literal::bare_argument;
-pub use op::{Action, Call, Child, Effect, EffectKind, Notify, Op, Shell};
+pub use op::{Action, BuiltinCall, Call, Child, Effect, EffectKind, Notify, Op, Shell};
 pub use value::{Value, ValueLimits};
 pub use variables::{Mark, Slot, Variables};
 
@@ -38,6 +40,8 @@ pub struct Program {
     pub deadline: Option<TimeLimit>,
     /// `# Timeout:`
     pub timeout: Option<TimeLimit>,
+    /// `# Repeat:`. The engine makes one run; whoever starts runs starts the next.
+    pub repeat: Option<Duration>,
     /// `# Event-type:`
     pub event_type: Option<String>,
     /// The secrets that `# Requires:` declares.
@@ -64,6 +68,11 @@ impl Program {
     /// The slot of a variable, if the skill mentions it.
     pub fn slot(&self, name: &str) -> Option<Slot> {
         self.names.get_index_of(name).map(Slot)
+    }
+
+    /// Whether the skill declares an input of this name.
+    pub fn has_input(&self, name: &str) -> bool {
+        self.inputs.iter().any(|input| self.name_of(input.slot) == name)
     }
 
     /// The effects in every block of every target that a run visits, in no fixed order.

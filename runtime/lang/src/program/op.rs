@@ -1,7 +1,8 @@
 //! The ops of a program.
 
-use super::{Argument, Assigned, Condition, Items, Slot, Template, TimeLimit, Until, Value};
-use crate::syntax::WaitFault;
+use super::{Argument, Assigned, Condition, Formula, Items, Slot, Template, TimeLimit, Until, Value};
+use crate::Builtin;
+use crate::syntax::{BuiltinFault, WaitFault};
 
 /// One statement.
 #[derive(Debug)]
@@ -92,6 +93,21 @@ pub struct Call {
     pub arguments: Vec<(String, Argument)>,
     /// What those two mean on a read-only tool, or why they mean nothing. `None` if there is no `until=`.
     pub until: Option<Result<Until, WaitFault>>,
+    /// What the call means if it names `clock`, `math` or `state`, and no configured connector has that name.
+    pub builtin: Option<Box<BuiltinCall>>,
+}
+
+/// A call, as the built-in connector that it names would take it.
+#[derive(Debug)]
+pub struct BuiltinCall {
+    /// The connector.
+    pub builtin: Builtin,
+    /// Whether the tool changes something.
+    pub is_mutation: bool,
+    /// The `expr=` of `math.calc`, unless there is a fault.
+    pub formula: Option<Formula>,
+    /// Why the call can never work.
+    pub fault: Option<BuiltinFault>,
 }
 
 /// A run of another skill.
@@ -101,8 +117,15 @@ pub struct Child {
     pub name: Template,
     /// `inputs=`, an object.
     pub inputs: Option<Argument>,
-    /// Further inputs, which win over those.
+    /// Further inputs, which win over those. `attempts=` and `every=` are among them.
     pub arguments: Vec<(String, Template)>,
+}
+
+impl Child {
+    /// The value of the argument of this name.
+    pub fn argument(&self, name: &str) -> Option<&Template> {
+        self.arguments.iter().find_map(|(each, value)| (each == name).then_some(value))
+    }
 }
 
 /// The three forms of `shell`.

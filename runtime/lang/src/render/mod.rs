@@ -88,6 +88,13 @@ impl<'a> Rendering<'a> {
             let _ = writeln!(text, "\n## {}. {}\n", index + 1, target.name.value);
             self.write_target(&mut text, target, format);
         }
+        if let Some(gap) = &header.repeat {
+            let _ = writeln!(
+                text,
+                "\n## Repeat\n\nIf nothing failed, wait {:?} and start again, until stopped.",
+                gap.value
+            );
+        }
         if let Some(template) = &self.skill.template {
             let _ = writeln!(text, "\n## Output\n\n{}", self.fill(template));
         }

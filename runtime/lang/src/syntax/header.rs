@@ -29,6 +29,8 @@ pub struct Header {
     pub priority: i32,
     /// `# Overlap:`. The default depends on whether the skill can arm an actuator.
     pub overlap: Option<Overlap>,
+    /// `# Repeat:`, the time from the end of a clean run to the start of the next.
+    pub repeat: Option<Spanned<Duration>>,
     /// `# Revision:`
     pub revision: Option<u64>,
     /// `# Vars:`

@@ -2,6 +2,7 @@
 //!
 //! The parser builds a tree from any input. Only a tree that came with no error may be run.
 
+mod builtin;
 mod condition;
 mod header;
 mod op;
@@ -11,6 +12,7 @@ mod wait;
 use std::collections::HashMap;
 use std::ops::Range;
 
+pub use builtin::{BuiltinCall, BuiltinFault, Formula};
 pub use condition::{Comparison, Condition, Operand};
 pub use header::{
     Header, Output, OutputKind, Overlap, Remark, Requirement, SkillType, Status, TimeLimit, Trigger,

@@ -1,6 +1,6 @@
 //! The statements of a target.
 
-use super::{Condition, Name, Poll, Span, Spanned, Template, TimeLimit, Value, WaitFault};
+use super::{BuiltinCall, Condition, Name, Poll, Span, Spanned, Template, TimeLimit, Value, WaitFault};
 use crate::expression::Expression;
 
 /// One statement, with the trailers and arguments that every op may have.
@@ -112,6 +112,8 @@ pub struct Call {
     pub poll_fault: Option<Box<WaitFault>>,
     /// Words that are not `name=value`. They are not sent.
     pub strays: Vec<Template>,
+    /// What the call means if it names `clock`, `math` or `state`, and no configured connector has that name.
+    pub builtin: Option<Box<BuiltinCall>>,
 }
 
 /// `name=value`
@@ -235,7 +237,7 @@ impl Op {
 }
 
 impl Call {
-    /// The connector that answers the call.
+    /// The connector that answers the call. For a bare tool it is the one with the tool's name, and no other.
     pub fn connector_name(&self) -> &str {
         &self.connector.as_ref().unwrap_or(&self.tool).value
     }

@@ -168,6 +168,14 @@ impl Template {
         })
     }
 
+    /// The place in the source of `part` of the text. Escapes shift the text, so then it is the whole value.
+    pub(crate) fn locate(&self, part: Option<Span>) -> Span {
+        let is_only_quoted = self.span.range().len() == self.text.len() + 2;
+        let start = self.span.start + 1;
+        part.filter(|part| is_only_quoted && !part.range().is_empty())
+            .map_or(self.span, |part| Span { start: start + part.start, end: start + part.end })
+    }
+
     /// The reference, if the template is that and nothing else.
     pub fn sole_reference(&self) -> Option<&Reference> {
         match self.parts.as_slice() {

@@ -7,10 +7,18 @@ use crate::diagnostic::{listed, quoted};
 use crate::lint::subject::{Origin, Site};
 use crate::parser::RESULT_FIELDS;
 use crate::syntax::{Op, OpKind, Span, Status};
+use crate::{Severity, parse_attempts, parse_delay};
 
 pub(super) const RULES: &[Rule] = &[
     error("disabled-skill-reference", disabled_in_body, "A target that runs or inlines a disabled skill."),
     error("missing-skillstore-for-data-ref", no_store, "`inline` where there is no skill store."),
+    error(
+        "invalid-attempts",
+        invalid_attempts,
+        "An `attempts=` or `every=` of `execute_skill` that cannot work. Only a warning where the child is unknown, \
+         and for `every=` alone.",
+    ),
+    warning("repeat-in-child", repeat_in_child, "A child with `# Repeat:`, which runs only once as a child."),
     warning(
         "reference-to-disabled-skill",
         disabled_anywhere,
@@ -59,6 +67,40 @@ fn disabled_in_body(subject: &Subject<'_>, report: &mut Report) {
 
 fn disabled_anywhere(subject: &Subject<'_>, report: &mut Report) {
     report_disabled(subject, report, true);
+}
+
+fn invalid_attempts(subject: &Subject<'_>, report: &mut Report) {
+    for site in &subject.sites {
+        let OpKind::ExecuteSkill { name, arguments, .. } = &site.op.kind else { continue };
+        let child = name.literal().and_then(|name| subject.environment.skill(name));
+        let option = |name: &str| {
+            let argument = arguments.iter().find(|argument| argument.name.value == name)?;
+            child.is_none_or(|child| !child.inputs.contains(name)).then_some(&argument.value.template)
+        };
+        let (attempts, every) = (option("attempts"), option("every"));
+        let (value, message) = match (attempts, every) {
+            (Some(value), _) if let Some(Err(error)) = value.literal().map(parse_attempts) => {
+                (value, error.to_string())
+            }
+            (Some(_), Some(value)) if let Some(Err(error)) = value.literal().map(parse_delay) => {
+                (value, format!("`every=`: {error}"))
+            }
+            (None, Some(value)) if child.is_some() => (value, "`every=` has no `attempts=`".to_owned()),
+            _ => continue,
+        };
+        report
+            .add(site.at(value.span), message, "write it like `attempts=3, every=500ms`")
+            .soften_if(child.is_none() || attempts.is_none(), Severity::Warning);
+    }
+}
+
+fn repeat_in_child(subject: &Subject<'_>, report: &mut Report) {
+    for (place, name) in mentions(subject.sites.iter().copied()) {
+        if subject.environment.skill(name).is_some_and(|child| child.repeats) {
+            let message = format!("{} has `# Repeat:`, but as a child it runs only once", quoted(name));
+            report.add(place, message, "to repeat it, give this skill the `# Repeat:`");
+        }
+    }
 }
 
 fn no_store(subject: &Subject<'_>, report: &mut Report) {

@@ -1,12 +1,12 @@
 //! Whether a call can reach its tool, and may.
 
 use super::{Report, Rule, Subject, advice, error, names, warning};
-use crate::Severity;
 use crate::diagnostic::{listed, quoted};
 use crate::lint::Connector;
 use crate::lint::subject::{Site, is_dispatch};
 use crate::parser::is_name;
 use crate::syntax::{Call, Op, OpKind, Shell, Template};
+use crate::{Builtin, Severity};
 
 pub(super) const RULES: &[Rule] = &[
     error("unknown-connector", unknown_connector, "A connector that is not configured."),
@@ -25,7 +25,6 @@ pub(super) const RULES: &[Rule] = &[
         "An op that changes or moves something, with no `approved=` or `# Autonomous: true`.",
     ),
     advice("unverified-qualified-tool", unverified, "A tool that the connector has not described."),
-    advice("plugin-collision", hidden_clock, "A configured connector that hides the built-in `clock`."),
     advice("unbounded-no-deadline", unbounded, "A call with no timeout, deadline or ceiling."),
 ];
 
@@ -39,10 +38,6 @@ pub(super) fn qualified<'a>(
     })
 }
 
-pub(super) fn is_sleep(call: &Call) -> bool {
-    call.connector_name() == "clock" && call.tool.value == "sleep"
-}
-
 pub(super) fn full_name(call: &Call) -> String {
     let connector = call.connector.as_ref().map(|name| format!("{}.", name.value));
     quoted(&(connector.unwrap_or_default() + &call.tool.value))
@@ -52,22 +47,14 @@ fn unknown_connector(subject: &Subject<'_>, report: &mut Report) {
     let Some(connectors) = &subject.environment.connectors else { return };
     let cure =
         format!("add it to connectors.json; the connectors here are {}", listed(names(connectors.keys())));
-    for (site, call) in subject.calls().filter(|(_, call)| !is_sleep(call)) {
+    for (site, call) in subject.calls().filter(|(_, call)| call.builtin.is_none()) {
         let Some(name) = call.connector.as_ref().filter(|name| !connectors.contains_key(&name.value)) else {
             continue;
         };
-        if name.value == "clock" {
-            report.add_once(
-                site.at(call.tool.span),
-                format!("there is no tool {}", full_name(call)),
-                "write `clock.sleep`",
-            );
-        } else {
-            report
-                .add_once(site.at(name.span), format!("there is no connector {}", quoted(&name.value)), &cure)
-                .suggest(&name.value, names(connectors.keys()).chain(["clock"]))
-                .with("referenced_connector", &name.value);
-        }
+        report
+            .add_once(site.at(name.span), format!("there is no connector {}", quoted(&name.value)), &cure)
+            .suggest(&name.value, names(connectors.keys()).chain(Builtin::ALL.map(Builtin::name)))
+            .with("referenced_connector", &name.value);
     }
 }
 
@@ -157,16 +144,6 @@ fn unverified(subject: &Subject<'_>, report: &mut Report) {
     }
 }
 
-fn hidden_clock(subject: &Subject<'_>, report: &mut Report) {
-    if let Some((site, ..)) = qualified(subject).find(|(_, call, _)| is_sleep(call)) {
-        report.add(
-            site.place(),
-            "this goes to the configured `clock`, not the built-in one",
-            "to use the built-in one, rename the connector",
-        );
-    }
-}
-
 /// What an op does that needs authorization. An actuator's tools are judged by what it says of them.
 fn mutation(subject: &Subject<'_>, op: &Op) -> Option<String> {
     match &op.kind {
@@ -177,6 +154,9 @@ fn mutation(subject: &Subject<'_>, op: &Op) -> Option<String> {
             let moves = connector.tools.get(&call.tool.value).is_some_and(|tool| !tool.read_only);
             (moves && !connector.is_stop(&call.tool.value))
                 .then(|| format!("{} moves a machine", full_name(call)))
+        }
+        OpKind::Call(call) if let Some(builtin) = subject.environment.builtin(call) => {
+            builtin.is_mutation.then(|| format!("{} changes the robot's state", full_name(call)))
         }
         // The rule for unsafe commands says this of them.
         OpKind::Shell(Shell::Unsafe(_)) => None,
@@ -200,8 +180,11 @@ fn unbounded(subject: &Subject<'_>, report: &mut Report) {
     {
         return;
     }
-    let can_wait = |site: &&Site<'_>| {
-        is_dispatch(site.op) || matches!(site.op.kind, OpKind::Shell(_) | OpKind::Notify(_))
+    let can_wait = |site: &&Site<'_>| match &site.op.kind {
+        OpKind::Call(call) if let Some(builtin) = subject.environment.builtin(call) => {
+            builtin.builtin != Builtin::Math
+        }
+        kind => is_dispatch(site.op) || matches!(kind, OpKind::Shell(_) | OpKind::Notify(_)),
     };
     if let Some(site) = subject.sites.iter().filter(can_wait).find(|site| site.op.timeout.is_none()) {
         let cure = "give it `timeout=`, or give the skill `# Timeout:` or `# Deadline:`";

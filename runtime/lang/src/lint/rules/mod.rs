@@ -2,6 +2,7 @@
 
 mod appends;
 mod arguments;
+mod builtins;
 mod composition;
 mod connectors;
 mod headers;
@@ -19,9 +20,10 @@ use super::report::{Place, Report};
 use super::subject::Subject;
 use crate::Severity;
 
-pub(super) const ALL: [&[Rule]; 13] = [
+pub(super) const ALL: [&[Rule]; 14] = [
     appends::RULES,
     arguments::RULES,
+    builtins::RULES,
     composition::RULES,
     connectors::RULES,
     headers::RULES,

@@ -61,7 +61,8 @@ fn computed_variable(op: &Op) -> Option<&str> {
         OpKind::Set(name, _) | OpKind::Append(name, _) | OpKind::Foreach { item: name, .. } => {
             Some(&name.value)
         }
-        OpKind::JsonParse(_) => op.binding.as_ref().map(|name| name.value.as_str()),
+        OpKind::Call(call) if call.builtin.as_ref().is_none_or(|builtin| builtin.formula.is_none()) => None,
+        OpKind::Call(_) | OpKind::JsonParse(_) => op.binding.as_ref().map(|name| name.value.as_str()),
         _ => None,
     }
 }

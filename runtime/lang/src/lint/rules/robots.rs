@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use super::composition::named_skill;
-use super::connectors::{full_name, is_sleep, qualified};
+use super::connectors::{full_name, qualified};
 use super::{Place, Report, Rule, Subject, error, warning};
 use crate::diagnostic::quoted;
 use crate::lint::Environment;
 use crate::lint::subject::{references, sites};
-use crate::parse_duration;
 use crate::program::{ValueLimits, bare_argument};
 use crate::syntax::{Form, Json, Op, OpKind, Value};
+use crate::{Builtin, parse_delay, parse_milliseconds};
 
 pub(super) const RULES: &[Rule] = &[
     error(
@@ -104,9 +104,11 @@ fn too_short(subject: &Subject<'_>, report: &mut Report) {
 /// The time that a block sleeps whichever way it goes, as far as the source shows.
 fn least_sleep(block: &[Op], environment: &Environment) -> Duration {
     let of_op = |op: &Op| match &op.kind {
-        OpKind::Call(call) if is_sleep(call) && environment.connector("clock").is_none() => {
-            let time =
-                parse_duration(&format!("{}ms", call.argument("ms")?.value.template.literal()?)).ok()?;
+        OpKind::Call(call)
+            if environment.builtin(call).is_some_and(|call| call.builtin == Builtin::Clock) =>
+        {
+            let literal = |name| call.argument(name)?.value.template.literal();
+            let time = literal("for").map(parse_delay).or(literal("ms").map(parse_milliseconds))?.ok()?;
             op.timeout.as_ref().map_or(Some(time), |timeout| Some(timeout.value.fixed()?.min(time)))
         }
         OpKind::If { otherwise: Some(_), .. } => {

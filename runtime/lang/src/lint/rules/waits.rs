@@ -6,7 +6,7 @@ use super::{Report, Rule, Subject, error, warning};
 use crate::Severity;
 use crate::diagnostic::quoted;
 use crate::lint::Environment;
-use crate::syntax::{Call, Span, Template, WaitFault, WaitedTool};
+use crate::syntax::{Call, WaitFault, WaitedTool};
 
 pub(super) const RULES: &[Rule] = &[
     error(
@@ -26,7 +26,7 @@ fn invalid_until(subject: &Subject<'_>, report: &mut Report) {
     for (site, call) in subject.calls() {
         let Some(argument) = call.argument("until").or(call.argument("every")) else { continue };
         let Some((fault, severity)) = fault(call, environment) else { continue };
-        let place = site.at(locate(&argument.value.template, fault.span));
+        let place = site.at(argument.value.template.locate(fault.span));
         report
             .add(place, format!("{}: {}", full_name(call), fault.message), fault.cure)
             .soften_if(true, severity);
@@ -45,6 +45,11 @@ fn invalid_until(subject: &Subject<'_>, report: &mut Report) {
 
 /// Why the call's wait cannot work, and how sure that is.
 fn fault(call: &Call, environment: &Environment) -> Option<(WaitFault, Severity)> {
+    // Of the built-in tools only `state.get` takes these arguments, and it is read-only.
+    if let Some(builtin) = environment.builtin(call).filter(|_| environment.connectors.is_some()) {
+        let fault = call.poll_fault.as_deref().filter(|_| builtin.fault.is_none());
+        return fault.map(|fault| (fault.clone(), Severity::Error));
+    }
     let connector = environment.connector(call.connector_name());
     let tool = connector.and_then(|connector| connector.tools.get(&call.tool.value));
     let declares = |name| {
@@ -81,19 +86,11 @@ fn compares_text(subject: &Subject<'_>, report: &mut Report) {
                 || poll.condition.fields().iter().any(|field| field.name() == word);
             if is_field {
                 report.add(
-                    site.at(locate(&until.value.template, Some(*span))),
+                    site.at(until.value.template.locate(Some(*span))),
                     format!("{} is text here, and not the field of that name", quoted(word)),
                     format!("write `({word})` for the field, or `'{word}'` for the text"),
                 );
             }
         }
     }
-}
-
-/// The place in the source of `part` of a template's text. Escapes shift the text, so then it is the whole value.
-fn locate(template: &Template, part: Option<Span>) -> Span {
-    let is_only_quoted = template.span.range().len() == template.text.len() + 2;
-    let start = template.span.start + 1;
-    part.filter(|part| is_only_quoted && !part.range().is_empty())
-        .map_or(template.span, |part| Span { start: start + part.start, end: start + part.end })
 }

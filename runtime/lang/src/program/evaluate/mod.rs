@@ -2,9 +2,12 @@
 
 mod argument;
 mod condition;
+mod formula;
 
 use std::borrow::Cow;
 use std::time::Duration;
+
+pub use formula::FormulaError;
 
 use super::expression::{Part, Reference, Sequence, Source};
 use super::{Assigned, EvalError, Items, Slot, Template, TimeLimit, Value, Variables, filter, json};

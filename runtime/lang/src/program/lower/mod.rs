@@ -8,8 +8,8 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::expression::Part;
 use super::{
-    Action, Call, Child, Condition, Effect, EffectKind, Input, Listed, Notify, Op, Output, Program, Shell,
-    Slot, Target, Until, Value, ValueLimits,
+    Action, BuiltinCall, Call, Child, Condition, Effect, EffectKind, Formula, Input, Listed, Notify, Op,
+    Output, Program, Shell, Slot, Target, Until, Value, ValueLimits,
 };
 use crate::syntax::{self, OpKind, OutputKind};
 
@@ -28,6 +28,7 @@ impl Program {
             priority: header.priority,
             deadline: header.deadline.as_ref().map(|limit| lowering.time_limit(&limit.value)),
             timeout: header.timeout.as_ref().map(|limit| lowering.time_limit(&limit.value)),
+            repeat: header.repeat.as_ref().map(|gap| gap.value),
             event_type: header.event_type.as_ref().map(|name| name.value.clone()),
             secrets: header.secrets.iter().map(|name| name.value.clone()).collect(),
             inputs: lowering.inputs(header),
@@ -205,6 +206,21 @@ impl Lowering<'_> {
                 .collect(),
             until: (call.poll.as_ref().map(|poll| Ok(self.until(poll))))
                 .or_else(|| call.poll_fault.as_deref().cloned().map(Err)),
+            builtin: call.builtin.as_ref().map(|builtin| Box::new(self.builtin(builtin))),
+        }
+    }
+
+    fn builtin(&mut self, call: &syntax::BuiltinCall) -> BuiltinCall {
+        let formula = call.formula.as_ref().map(|formula| Formula {
+            expression: formula.expression.clone(),
+            parameters: formula.parameters.iter().map(|parameter| self.template(parameter)).collect(),
+            text: formula.text.clone(),
+        });
+        BuiltinCall {
+            builtin: call.builtin,
+            is_mutation: call.is_mutation,
+            formula,
+            fault: call.fault.clone(),
         }
     }
 
