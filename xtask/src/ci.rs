@@ -8,14 +8,15 @@ use anyhow::Result;
 use crate::dist::Target;
 use crate::hil::Setup;
 use crate::toolchain::{self, cargo, cargo_tool, root};
-use crate::{firmware, test};
+use crate::{firmware, imports, test};
 
-/// Check format, lints and dependencies, run every test, then inject faults into the firmware and the aarch64 binary
+/// Check format, lints, imports and dependencies, run every test, then inject faults into the firmware and the aarch64 binary
 #[derive(clap::Args)]
 pub(crate) struct Args {}
 
 pub(crate) fn run(_: &Args) -> Result<()> {
     toolchain::run(cargo().args(["fmt", "--all", "--check"]))?;
+    imports::check()?;
     clippy(&["--workspace", "--all-targets"])?;
     // The small build has code of its own, where the others are left out.
     clippy(&["--package", "skillrt", "--no-default-features"])?;

@@ -7,6 +7,7 @@ mod firmware;
 mod fuzz;
 mod grbl;
 mod hil;
+mod imports;
 mod mutants;
 mod scale;
 mod test;
