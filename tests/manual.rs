@@ -29,8 +29,9 @@ fn anchors(page: &Path) -> Vec<String> {
 #[test]
 fn every_link_leads_somewhere() {
     let mut broken = Vec::new();
-    for page in
-        files(&Path::new(ROOT).join("docs"), "md").into_iter().chain(["README.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(|name| Path::new(ROOT).join(name)))
+    for page in files(&Path::new(ROOT).join("docs"), "md")
+        .into_iter()
+        .chain(["README.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(|name| Path::new(ROOT).join(name)))
     {
         let text = fs::read_to_string(&page).unwrap();
         let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());

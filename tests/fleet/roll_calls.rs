@@ -219,7 +219,7 @@ fn s14_an_answer_counts_even_if_the_roster_has_the_robot_in_another_group() {
     let members = json!({ "moved": ["a", "all"], "r2": ["all", "b"] });
     let roster = json!({ "version": 1, "fleets": { &fleet: members }, "complete": [&fleet] });
     desk.write("state/fleet/roster.json", roster.to_string());
-    operate_from(&desk, "estop --group b").exited(1).says(&["MAY BE MOVING", "failed: moved"]);
+    operate_from(&desk, "estop --group b --timeout 1s").exited(1).says(&["MAY BE MOVING", "failed: moved"]);
 }
 
 #[test]

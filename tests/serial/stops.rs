@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use skillrt_host::fronts::control::{Client, Request};
+use skillrt_host::runs::{Execute, Executed};
+use skillrt_host::skills::SkillRef;
+
 use super::*;
 use crate::support::{motor, wait_until};
 
@@ -258,9 +262,13 @@ fn s2_a_thousand_cuts_in_a_row_miss_no_stop() {
     home.skill_of("move", &["# Deadline: 10ms"], &[&format!("{DRIVE} -> R (fallback: \"caught\")")]);
     let _daemon = home.serve();
 
+    // Over the control socket, since starting a process would take several times as long as the run.
+    let request = Request::Execute(Execute::new(SkillRef::Stored("move".into())));
+    let daemon = || Client::connect(&skillrt_host::home::Home::new(home.path())).unwrap().unwrap();
     let mut cuts = 0;
     for _ in 0..5000 {
-        let result = home.execute("move").exited(1).json();
+        let executed: Executed = serde_json::from_value(daemon().ask(&request, drop).unwrap()).unwrap();
+        let result = json!(executed.result);
         assert_eq!(result["deadline_exceeded"], true, "{result:#}");
         // A run that a busy machine holds up for its first 5 ms sends nothing.
         if stops_of(&result) != json!([]) {

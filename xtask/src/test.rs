@@ -1,7 +1,7 @@
 //! `cargo xtask test`: obtains the programs that the tests talk to, and runs every test.
 
-use std::env;
 use std::path::PathBuf;
+use std::{env, thread};
 
 use anyhow::{Context, Result};
 
@@ -33,6 +33,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         path.push(debian_program(package, program)?.parent().context("a program is in a folder")?.into());
     }
     let mut test = cargo();
+    // Most end-to-end tests wait for a device, a broker or a timeout, so one for each core would leave the cores idle.
+    let threads = 2 * thread::available_parallelism()?.get();
+    test.env("RUST_TEST_THREADS", env::var("RUST_TEST_THREADS").unwrap_or(threads.to_string()));
     test.env("PATH", env::join_paths(path)?).args([
         "test",
         "--workspace",
