@@ -7,6 +7,7 @@ mod authoring;
 mod bridge;
 mod conformance;
 mod daemon;
+mod editors;
 mod field;
 mod fleet;
 mod input;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use crate::toolchain::{self, cargo, debian_program};
 
 /// Each Debian package, and the program of it that the tests look for on the PATH.
-const PROGRAMS: [(&str, &str); 9] = [
+const PROGRAMS: [(&str, &str); 10] = [
     ("python3", "usr/bin/python3"),
     ("openssl", "usr/bin/openssl"),
     ("mosquitto", "usr/sbin/mosquitto"),
@@ -18,6 +18,7 @@ const PROGRAMS: [(&str, &str); 9] = [
     ("nats-server", "usr/sbin/nats-server"),
     ("chromium", "usr/lib/chromium/chromium"),
     ("chromium-driver", "usr/bin/chromedriver"),
+    ("neovim", "usr/bin/nvim"),
 ];
 
 /// Run every test, after obtaining Mosquitto, NATS, Chromium and whatever else they need

@@ -7,7 +7,7 @@
 //! 3. [`runs`]: admission, a run's life, the operator's latches, recovery.
 //! 4. [`triggers`]: cron, events, the supervisor.
 //! 5. [`diagnostics`]: status, metrics, monitor, timeline, doctor, bundle.
-//! 6. [`fronts`]: the control socket, HTTP, MCP, the fleet.
+//! 6. [`fronts`]: the control socket, HTTP, MCP, the fleet, the language server.
 //!
 //! [`HostRuntime`] assembles them.
 

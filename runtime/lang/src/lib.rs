@@ -4,6 +4,7 @@
 
 mod attempts;
 mod builtin;
+pub mod completion;
 mod cron;
 mod diagnostic;
 mod duration;

@@ -27,6 +27,8 @@ mod health;
 mod init;
 mod lint;
 mod list;
+#[cfg(feature = "lsp")]
+mod lsp;
 #[cfg(feature = "manuals")]
 mod manuals;
 mod monitor;
@@ -85,6 +87,8 @@ commands! {
     Event => event,
     Fleet => fleet,
     Lint => lint,
+    #[cfg(feature = "lsp")]
+    Lsp => lsp,
     Test => test,
     Compile => compile,
     Audit => audit,
@@ -111,8 +115,10 @@ impl Command {
             Self::Serve(_) => Level::INFO,
             #[cfg(feature = "web")]
             Self::Dashboard(_) => Level::INFO,
-            // It reports these itself, each with its cure.
+            // These report what is amiss themselves, each with its cure.
             Self::Doctor(_) => Level::ERROR,
+            #[cfg(feature = "lsp")]
+            Self::Lsp(_) => Level::ERROR,
             _ => Level::WARN,
         }
     }

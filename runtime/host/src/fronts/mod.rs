@@ -5,6 +5,8 @@ pub mod fleet;
 mod host;
 #[cfg(feature = "web")]
 pub mod http;
+#[cfg(feature = "lsp")]
+pub mod lsp;
 #[cfg(feature = "web")]
 mod mcp;
 pub(crate) mod systemd;

@@ -60,6 +60,8 @@ pub struct Connector {
 /// A connector's tool.
 #[derive(Clone, Debug, Default)]
 pub struct Tool {
+    /// What it does, in the words of its entry or its server.
+    pub description: Option<String>,
     /// The JSON Schema of its arguments.
     pub schema: Option<Value>,
     /// Whether it changes nothing.
@@ -77,7 +79,7 @@ pub struct StoredSkill {
     pub(super) waits: Vec<Call>,
     /// The calls that cannot work if a built-in connector takes them.
     pub(super) faulty_builtin_calls: Vec<Call>,
-    pub(super) inputs: BTreeSet<String>,
+    pub(crate) inputs: BTreeSet<String>,
     pub(super) repeats: bool,
 }
 
@@ -99,7 +101,7 @@ impl StoredSkill {
 }
 
 impl Environment {
-    pub(super) fn connector(&self, name: &str) -> Option<&Connector> {
+    pub(crate) fn connector(&self, name: &str) -> Option<&Connector> {
         self.connectors.as_ref()?.get(name)
     }
 
@@ -108,7 +110,7 @@ impl Environment {
         call.builtin.as_deref().filter(|_| self.connector(call.connector_name()).is_none())
     }
 
-    pub(super) fn skill(&self, name: &str) -> Option<&StoredSkill> {
+    pub(crate) fn skill(&self, name: &str) -> Option<&StoredSkill> {
         self.skills.as_ref()?.get(name)
     }
 
@@ -122,11 +124,11 @@ impl Environment {
 
 impl Connector {
     /// Whether `tool` is the stop that every actuator has.
-    pub(super) fn is_stop(&self, tool: &str) -> bool {
+    pub(crate) fn is_stop(&self, tool: &str) -> bool {
         self.stop_budget.is_some() && tool == "stop"
     }
 
-    pub(super) fn allows(&self, tool: &str) -> bool {
+    pub(crate) fn allows(&self, tool: &str) -> bool {
         let is_listed = |allowed: &Vec<String>| allowed.iter().any(|name| name == tool);
         self.is_stop(tool) || self.allowed_tools.as_ref().is_none_or(is_listed)
     }

@@ -10,7 +10,7 @@ use crate::diagnostic::{listed, quoted, suggestion};
 use crate::syntax::{Notify, Op, OpKind, Shell, Spanned, Template};
 
 /// Each verb and its own arguments. All also take `timeout=` and `approved=`.
-pub(super) const VERBS: [(&str, &[&str]); 7] = [
+pub(crate) const VERBS: [(&str, &[&str]); 7] = [
     ("emit", &["text"]),
     ("execute_skill", &["name", "inputs"]),
     ("file_read", &["path", "encoding"]),

@@ -9,6 +9,7 @@ mod block;
 mod builtin;
 mod call;
 mod condition;
+mod cursor;
 mod document;
 mod header;
 mod intrinsic;
@@ -21,7 +22,9 @@ mod value;
 
 use std::borrow::Cow;
 
+pub(crate) use cursor::{Callee, Expected, expected_at};
 pub(crate) use header::{HEADER_KEYS, RESULT_FIELDS};
+pub(crate) use intrinsic::VERBS;
 pub(crate) use scan::is_name;
 use source::{Fault, Source};
 pub(crate) use template::{plain_parts, reference_length};

@@ -16,7 +16,8 @@ fn at_most_one(_: &Value, name: &str, value: &Value) -> Result<(), String> {
 fn robot() -> Environment {
     let tool = |read_only, properties: Value| {
         let required: Vec<_> = properties.as_object().into_iter().flat_map(|map| map.keys()).collect();
-        Tool { schema: Some(json!({ "properties": properties, "required": required })), read_only }
+        let schema = Some(json!({ "properties": properties, "required": required }));
+        Tool { description: None, schema, read_only }
     };
     let base = Connector {
         tools: [

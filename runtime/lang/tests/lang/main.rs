@@ -1,5 +1,6 @@
 //! Source in; tree, findings or text out.
 
+mod completion;
 mod expression;
 mod input;
 mod invariants;

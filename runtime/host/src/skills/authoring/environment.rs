@@ -119,7 +119,9 @@ fn configured(entry: &Entry) -> Connector {
 fn by_name(tools: Vec<ToolSpec>) -> BTreeMap<String, Tool> {
     tools
         .into_iter()
-        .map(|tool| (tool.name, Tool { schema: tool.input_schema, read_only: tool.read_only }))
+        .map(|ToolSpec { name, description, input_schema, read_only }| {
+            (name, Tool { description, schema: input_schema, read_only })
+        })
         .collect()
 }
 

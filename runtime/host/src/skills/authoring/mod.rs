@@ -7,6 +7,8 @@ mod environment;
 mod lint;
 mod provenance;
 mod shell_audit;
+#[cfg(feature = "lsp")]
+mod workspace;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,6 +21,8 @@ use skillrt_lang::lint::StoredSkill;
 pub use skillrt_lang::render::Format;
 pub use skillrt_lang::{Diagnostic, Severity};
 use skillrt_lang::{Parsed, Surface};
+#[cfg(feature = "lsp")]
+pub(crate) use workspace::Workspace;
 
 use super::Setup;
 use super::catalog::Catalog;
