@@ -43,6 +43,12 @@ pub trait Connector: Send + Sync {
         false
     }
 
+    /// Whether a command of `tool` may be sent again after an interlock has stopped it (S16). That suits a speed or an
+    /// absolute target, and never a relative move. Answered from memory.
+    fn is_resumable(&self, _tool: &str) -> bool {
+        false
+    }
+
     /// Whether the argument is declared as text, so that `007` must reach it as written. Answered from memory.
     fn takes_text(&self, _tool: &str, _argument: &str) -> bool {
         false

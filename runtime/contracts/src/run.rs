@@ -147,6 +147,8 @@ pub mod class {
     pub const DEVICE_FAULT: &str = "DeviceFault";
     /// The e-stop is engaged.
     pub const EMERGENCY_STOP: &str = "EmergencyStop";
+    /// An interlock tripped, and the run could not wait for it.
+    pub const INTERLOCK_TRIPPED: &str = "InterlockTripped";
     /// The run was cancelled, preempted or shut down, or it lost an armed actuator's link.
     pub const RUN_CANCELLED: &str = "RunCancelled";
     /// The run was found unfinished after a crash.
@@ -263,12 +265,50 @@ pub enum StopReason {
     LinkLost,
     /// The actuator was armed when the runtime died.
     Recovery,
+    /// An interlock tripped.
+    Interlock,
 }
 
 impl std::fmt::Display for StopReason {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(formatter)
     }
+}
+
+/// A trip of an interlock that suspended or ended a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InterlockTrip {
+    /// The interlock's name.
+    pub interlock: String,
+    /// Why it tripped.
+    pub cause: TripCause,
+    /// The reading, or what was wrong with it or with its link.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reading: Option<String>,
+    /// When it stopped the run, in milliseconds after the run's clock started.
+    pub at_ms: f64,
+    /// How long the run was suspended, if it was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waited_ms: Option<f64>,
+    /// Whether the run went on afterwards.
+    pub resumed: bool,
+}
+
+/// Why an interlock tripped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum TripCause {
+    /// A reading did not meet its condition.
+    Violated,
+    /// A reading could not be used.
+    Unreadable,
+    /// The link to its sensor was lost.
+    LinkLost,
+    /// Its last reading was too old.
+    Stale,
+    /// Its sensor had never given a reading.
+    Missing,
 }
 
 /// One op of a trace.

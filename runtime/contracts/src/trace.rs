@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::run::{Fallback, Retry, RunError, SafetyStop, TraceOp, Trigger, UncertainEffect};
+use crate::run::{Fallback, InterlockTrip, Retry, RunError, SafetyStop, TraceOp, Trigger, UncertainEffect};
 
 /// One run, as `fires` and `trace` print it. Times are milliseconds of Unix time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +48,9 @@ pub struct TraceRecord {
     /// Every stop made for it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub safety_stops: Vec<SafetyStop>,
+    /// The interlock trips that suspended or ended it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub interlock_trips: Vec<InterlockTrip>,
     /// When its trigger fired.
     pub fired_at_ms: u64,
     /// When its clock started, if it had a deadline or made a stop. Those are timed from here.
@@ -87,6 +90,7 @@ impl TraceRecord {
             deadline_exceeded: false,
             uncertain_effects: Vec::new(),
             safety_stops: Vec::new(),
+            interlock_trips: Vec::new(),
             fired_at_ms: trigger.fired_at_ms,
             started_at_ms: None,
             deadline_ms: None,

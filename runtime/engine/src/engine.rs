@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 use skillrt_contracts::connector::Connector;
 use skillrt_contracts::memory::{Account, Budget, Claim};
-use skillrt_contracts::run::{RunResult, SafetyStop, TraceOp, Trigger};
+use skillrt_contracts::run::{InterlockTrip, RunResult, SafetyStop, TraceOp, Trigger};
 use skillrt_lang::program::ValueLimits;
 use skillrt_safety::Run;
 
@@ -204,6 +204,8 @@ pub struct Outcome {
     pub ops_omitted: u64,
     /// The result's `safety_stops`, with their timelines.
     pub stops: Vec<SafetyStop>,
+    /// The trips that suspended or ended the run, oldest first.
+    pub interlock_trips: Vec<InterlockTrip>,
     /// Whether a command was sent to an actuator.
     pub armed: bool,
     /// The Unix time, in milliseconds, at which the run's clock started.

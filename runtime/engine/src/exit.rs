@@ -3,18 +3,20 @@
 use skillrt_contracts::connector::quote_last_heard;
 use skillrt_contracts::memory::Account;
 use skillrt_contracts::run::{
-    RunDetails, RunError, RunResult, SafetyStop, SkillName, UncertainEffect, class,
+    InterlockTrip, RunDetails, RunError, RunResult, SafetyStop, SkillName, UncertainEffect, class,
 };
-use skillrt_safety::{Cut, Ending, Run, StopReport};
+use skillrt_safety::{Cut, Ending, Run, StopReport, Trip};
 
 use crate::frame::{Frame, Place};
 use crate::halt::{Failure, Halt};
+use crate::resume::Resumer;
 use crate::session::{Bound, Session};
-use crate::stop_record::{stop_record, timeline};
+use crate::stop_record::{stop_record, timeline, trip_record, wait_record};
 use crate::{Outcome, RunRequest, Setup};
 
 pub(crate) async fn run_to_end(setup: &Setup, request: &RunRequest, run: &Run, account: Account) -> Outcome {
-    let mut session = Session::new(setup, request, run, account);
+    let resumer = Resumer::new(run);
+    let mut session = Session::new(setup, request, &resumer, account);
     let skill = &request.skill;
     let author = skill.author.as_deref();
     let place = Place {
@@ -40,6 +42,7 @@ pub(crate) async fn run_to_end(setup: &Setup, request: &RunRequest, run: &Run, a
     run.finish(Ending::Failed).await;
 
     let stops: Vec<_> = run.take_stops().iter().map(|report| session.stop_record(report)).collect();
+    let interlock_trips = session.record_trips();
     if let Some(cut) = run.cut().or(was_cut.then_some(Cut::Deadline)) {
         result.deadline_exceeded = cut == Cut::Deadline;
         result.errors.extend(session.cut_error(cut));
@@ -53,7 +56,18 @@ pub(crate) async fn run_to_end(setup: &Setup, request: &RunRequest, run: &Run, a
     let (started_at_ms, duration) = (session.pace.started_at_ms, run.safety().now() - session.pace.started);
     let (ops, ops_omitted) = session.log.into_trace(&skill.program, started_at_ms);
     let (armed, memory) = (session.armed, session.memory.account);
-    Outcome { result, ops, ops_omitted, stops, armed, started_at_ms, duration, time_limit, memory }
+    Outcome {
+        result,
+        ops,
+        ops_omitted,
+        stops,
+        interlock_trips,
+        armed,
+        started_at_ms,
+        duration,
+        time_limit,
+        memory,
+    }
 }
 
 impl Frame<'_, '_> {
@@ -141,6 +155,7 @@ impl Session<'_> {
         };
         let (class, message) = match cut {
             Cut::StopUnconfirmed(_) => return None,
+            Cut::Interlock(_) => return self.run.trip().map(|trip| self.interlock_error(&trip)),
             Cut::Deadline => (class::DEADLINE_EXCEEDED, self.deadline_message()),
             Cut::Estop => {
                 let message = "the e-stop is engaged, or was after this run was accepted; `skillrt estop --release` \
@@ -169,13 +184,41 @@ impl Session<'_> {
         Some(self.run_error(class, message))
     }
 
+    fn interlock_error(&mut self, trip: &Trip) -> RunError {
+        let message = self.setup.environment.masked(self.run.safety().describe_trip(trip));
+        let cure = "Clear the cause, and run the skill again. `skillrt status` shows each interlock.";
+        RunError { remediation: Some(cure.into()), ..self.run_error(class::INTERLOCK_TRIPPED, message) }
+    }
+
+    /// Lists the run's trips. What went wrong in a resumption goes to the run's error and its uncertain effects.
+    fn record_trips(&mut self) -> Vec<InterlockTrip> {
+        let (record, safety, started) = (self.resumer.take_record(), self.run.safety(), self.pace.started);
+        let masked = |text| self.setup.environment.masked(text);
+        let mut trips: Vec<_> = record.waits.iter().map(|wait| wait_record(safety, wait, started)).collect();
+        match record.failure {
+            Some(failure) => self.overtaken = Some(masked(failure)),
+            None => trips.extend(self.run.trip().map(|trip| trip_record(safety, &trip, started))),
+        }
+        for trip in &mut trips {
+            trip.reading = trip.reading.take().map(masked);
+        }
+        self.uncertain.extend(record.unanswered.into_iter().map(|op| UncertainEffect::issued("$", op)));
+        trips
+    }
+
     fn deadline_message(&self) -> String {
+        let waiting = self.run.suspension().map_or(String::new(), |trip| {
+            format!(
+                ", while it waited: {}",
+                self.setup.environment.masked(self.run.safety().describe_trip(&trip))
+            )
+        });
         let missing = self.missing_fields.as_ref().map_or(String::new(), |fields| format!("; {fields}"));
         match self.bound {
             Some(Bound { length, origin }) => {
-                format!("the run was cut at its deadline of {length:?} ({origin}){missing}")
+                format!("the run was cut at its deadline of {length:?} ({origin}){waiting}{missing}")
             }
-            None => format!("the run was cut at its deadline{missing}"),
+            None => format!("the run was cut at its deadline{waiting}{missing}"),
         }
     }
 

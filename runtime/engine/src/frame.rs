@@ -1,6 +1,6 @@
 //! One skill's part of a run: its variables, its records and its targets.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Map, json};
@@ -10,7 +10,9 @@ use skillrt_lang::program::{
 };
 use skillrt_safety::Ending;
 
+use crate::effect::boxed;
 use crate::halt::{Failure, Halt, LIMIT_EXCEEDED};
+use crate::op_clock::OpTime;
 use crate::session::{Bound, Session};
 use crate::time::Window;
 use crate::unread::UnreadFailure;
@@ -50,7 +52,7 @@ pub(crate) struct Place<'f> {
     pub(crate) author: Option<&'f str>,
     pub(crate) authority: Authority,
     /// When an enclosing `execute_skill` gives up.
-    pub(crate) abandon_at: Option<Instant>,
+    pub(crate) abandon_at: Option<OpTime>,
     /// The memory of the skills that wait for this one.
     pub(crate) outer_bytes: usize,
     /// What their small items take beyond that. It counts against the total of all runs only.
@@ -155,7 +157,7 @@ impl<'f, 'a> Frame<'f, 'a> {
 
     /// Runs the targets. Errors go to [`Self::errors`]; only what no skill can catch comes back.
     pub(crate) async fn run_targets(&mut self) -> Result<(), Halt> {
-        if let Err(failure) = Box::pin(self.check_waits()).await {
+        if let Err(failure) = boxed(|| self.check_waits()).await {
             self.errors.push(failure.record("(root)", Some("$")));
             self.is_refused = true;
             return Ok(());
@@ -166,7 +168,7 @@ impl<'f, 'a> Frame<'f, 'a> {
                 Err(halt) => {
                     self.catch(halt, target, None).await?;
                     let Some(handler) = &target.handler else { break };
-                    self.run_handler(target, handler).await?
+                    boxed(|| self.run_handler(target, handler)).await?
                 }
             };
             self.last_bound = last_bound.or(self.last_bound);
@@ -231,10 +233,8 @@ impl<'f, 'a> Frame<'f, 'a> {
 
     /// A window that opens now. Nothing may start once the time of the run or of the child is up.
     pub(crate) fn window_of(&mut self, timeout: Option<Duration>) -> Result<Window<'a>, Halt> {
-        let Session { run, pace, .. } = self.session;
-        let (opened, abandon_at) = (pace.read_clock(), self.place.abandon_at);
-        let window = Window { run, opened, timeout, abandon_at, deadline: pace.deadline };
-        window.check(opened).map(|()| window)
+        let Session { resumer, pace, .. } = self.session;
+        Window::open(resumer, pace, timeout, self.place.abandon_at)
     }
 
     #[inline]

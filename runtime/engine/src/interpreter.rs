@@ -86,7 +86,7 @@ impl<'f> Frame<'f, '_> {
                     self.session.pace.refresh();
                     self.buffer = String::new();
                     self.settle_memory();
-                    self.window_of(None)?;
+                    self.window_of(None)?.resume().await?;
                 }
                 Pause::Effect(op, effect) => {
                     let started_ms = self.session.pace.elapsed_ms;

@@ -7,17 +7,21 @@
 //! The engine has no clock, thread or store of its own. Under [`Safety::simulated`](skillrt_safety::Safety) it
 //! runs on tokio's paused clock, where ten minutes of motion take a millisecond.
 
+mod allow;
 mod effect;
 mod engine;
 mod environment;
 mod exit;
 mod frame;
+mod gate;
 mod halt;
 mod interpreter;
 mod memory;
+mod op_clock;
 mod op_log;
 mod output;
 mod registry;
+mod resume;
 mod session;
 mod skill;
 mod stop_record;

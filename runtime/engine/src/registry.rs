@@ -6,7 +6,10 @@ use std::sync::Arc;
 use skillrt_contracts::agent::AgentConnector;
 use skillrt_contracts::connector::Connector;
 use skillrt_lang::Builtin;
-use skillrt_safety::Actuator;
+use skillrt_lang::expression::Expression;
+use skillrt_safety::{Actuator, InterlockId};
+
+use crate::allow::AllowRule;
 
 /// The connectors that skills can name. Adding under a name that is taken replaces what was there.
 ///
@@ -16,6 +19,7 @@ pub struct Registry {
     entries: HashMap<String, Entry>,
     state: Option<Entry>,
     allowed_tools: HashMap<String, Vec<String>>,
+    pub(crate) allow_rules: Vec<AllowRule>,
     agents: Vec<(String, Arc<dyn AgentConnector>)>,
 }
 
@@ -52,6 +56,23 @@ impl Registry {
     /// Lets skills call only these tools of the connector `name`. An actuator's `stop` is always allowed.
     pub fn allow_only(&mut self, name: &str, tools: impl IntoIterator<Item = impl Into<String>>) {
         self.allowed_tools.insert(name.to_owned(), tools.into_iter().map(Into::into).collect());
+    }
+
+    /// Lets a command of this tool through `interlock` while that is tripped, if its arguments meet `condition`. A trip
+    /// does not stop motion that meets it either. An argument that the skill has left out meets no condition.
+    pub fn allow_while_tripped(
+        &mut self,
+        interlock: InterlockId,
+        connector: &str,
+        tool: &str,
+        condition: Expression,
+    ) {
+        self.allow_rules.push(AllowRule {
+            interlock,
+            connector: connector.to_owned(),
+            tool: tool.to_owned(),
+            condition,
+        });
     }
 
     /// Adds a way to reach agents. `notify` uses all of them, and `# Output:` the first.

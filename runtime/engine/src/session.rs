@@ -10,6 +10,7 @@ use skillrt_safety::{Run, Scope, StopReason};
 use crate::halt::Halt;
 use crate::memory::RunMemory;
 use crate::op_log::OpLog;
+use crate::resume::Resumer;
 use crate::time::Pace;
 use crate::{RunRequest, Setup};
 
@@ -17,6 +18,7 @@ pub(crate) struct Session<'a> {
     pub(crate) setup: &'a Setup,
     pub(crate) request: &'a RunRequest,
     pub(crate) run: &'a Run,
+    pub(crate) resumer: &'a Resumer<'a>,
     pub(crate) pace: Pace<'a>,
     pub(crate) memory: RunMemory,
     pub(crate) log: OpLog,
@@ -53,11 +55,18 @@ pub(crate) struct Outer {
 }
 
 impl<'a> Session<'a> {
-    pub(crate) fn new(setup: &'a Setup, request: &'a RunRequest, run: &'a Run, account: Account) -> Self {
+    pub(crate) fn new(
+        setup: &'a Setup,
+        request: &'a RunRequest,
+        resumer: &'a Resumer<'a>,
+        account: Account,
+    ) -> Self {
+        let run = resumer.run;
         Self {
             setup,
             request,
             run,
+            resumer,
             pace: Pace::new(run),
             memory: RunMemory::new(account, setup.limits.value_bytes),
             log: OpLog::new(setup.limits.trace_ops),

@@ -1,9 +1,11 @@
-//! A stop, as results and traces hold it.
+//! Stops and interlock trips, as results and traces hold them.
 
 use std::time::Instant;
 
-use skillrt_contracts::run::{SafetyStop, StopReason, StopTimeline};
-use skillrt_safety::{self as safety, Safety, StopReport};
+use skillrt_contracts::run::{InterlockTrip, SafetyStop, StopReason, StopTimeline, TripCause};
+use skillrt_safety::{self as safety, Safety, StopReport, Trip};
+
+use crate::resume::Wait;
 
 /// The record of a stop, with no timeline.
 pub fn stop_record(safety: &Safety, report: &StopReport) -> SafetyStop {
@@ -20,6 +22,7 @@ pub fn stop_record(safety: &Safety, report: &StopReport) -> SafetyStop {
             safety::StopReason::Estop => StopReason::Estop,
             safety::StopReason::Shutdown => StopReason::Shutdown,
             safety::StopReason::LinkLost => StopReason::LinkLost,
+            safety::StopReason::Interlock => StopReason::Interlock,
         },
         confirmed: report.confirmed,
         latency_ms: confirmed_at(report).or(report.written_at).map(|at| ms_between(report.due_at, at)),
@@ -36,6 +39,30 @@ pub(crate) fn timeline(report: &StopReport, started: Instant) -> StopTimeline {
         written_ms: report.written_at.map(offset),
         confirmed_ms: confirmed_at(report).map(offset),
     }
+}
+
+/// The record of a trip, in a run whose clock `started` then.
+pub(crate) fn trip_record(safety: &Safety, trip: &Trip, started: Instant) -> InterlockTrip {
+    InterlockTrip {
+        interlock: safety.interlock_name(trip.interlock).to_string(),
+        cause: match trip.cause {
+            safety::TripCause::Violated => TripCause::Violated,
+            safety::TripCause::Unreadable => TripCause::Unreadable,
+            safety::TripCause::LinkLost => TripCause::LinkLost,
+            safety::TripCause::Stale => TripCause::Stale,
+            safety::TripCause::Missing => TripCause::Missing,
+        },
+        reading: (!trip.quote.is_empty()).then(|| trip.quote.to_string()),
+        at_ms: ms_between(started, trip.at),
+        waited_ms: None,
+        resumed: false,
+    }
+}
+
+/// The same for a trip that the run waited for.
+pub(crate) fn wait_record(safety: &Safety, wait: &Wait, started: Instant) -> InterlockTrip {
+    let waited_ms = Some(ms_between(wait.trip.at, wait.ended_at));
+    InterlockTrip { waited_ms, resumed: wait.resumed, ..trip_record(safety, &wait.trip, started) }
 }
 
 fn confirmed_at(report: &StopReport) -> Option<Instant> {

@@ -1,11 +1,14 @@
 //! How a run keeps to its time: while it computes ([`Pace`]) and while it waits ([`Window`]).
 
+use std::pin::{Pin, pin};
 use std::time::{Duration, Instant, SystemTime};
 
 use skillrt_lang::program::{EvalError, Meter};
 use skillrt_safety::Run;
 
 use crate::halt::{Failure, Halt, TIMEOUT};
+use crate::op_clock::OpTime;
+use crate::resume::{Needs, Resumer};
 
 /// The work between two yields, in bytes gone through. It takes about 100 µs.
 const SLICE: usize = 128 << 10;
@@ -71,45 +74,109 @@ fn whole_ms(duration: Duration) -> u64 {
     duration.as_millis() as u64
 }
 
-/// The time that one op has.
+/// The time that one op has. Its timeouts stand still while the run is suspended, and its deadline does not (S16).
 #[derive(Clone, Copy)]
 pub(crate) struct Window<'a> {
-    pub(crate) run: &'a Run,
-    pub(crate) opened: Instant,
+    pub(crate) resumer: &'a Resumer<'a>,
+    pub(crate) opened: OpTime,
     pub(crate) timeout: Option<Duration>,
     /// When an enclosing `execute_skill` gives up.
-    pub(crate) abandon_at: Option<Instant>,
+    pub(crate) abandon_at: Option<OpTime>,
     pub(crate) deadline: Option<Instant>,
 }
 
-impl Window<'_> {
+impl<'a> Window<'a> {
+    /// A window that opens now, unless the time of the run or of the child is up.
+    pub(crate) fn open(
+        resumer: &'a Resumer<'a>,
+        pace: &mut Pace<'_>,
+        timeout: Option<Duration>,
+        abandon_at: Option<OpTime>,
+    ) -> Result<Self, Halt> {
+        let now = pace.read_clock();
+        let window =
+            Self { resumer, opened: resumer.clock.read(now), timeout, abandon_at, deadline: pace.deadline };
+        window.check(now, window.opened).map(|()| window)
+    }
+
     /// When the op's time is up, unless the run is cut first.
-    pub(crate) fn closes_at(&self) -> Option<Instant> {
+    pub(crate) fn closes_at(&self) -> Option<OpTime> {
         [self.timeout.map(|timeout| self.opened + timeout), self.abandon_at].into_iter().flatten().min()
     }
 
-    /// Awaits `work`, and drops it at the run's cut or when the time is up.
+    /// The same in real time, unless the run is suspended first.
+    pub(crate) fn closes_in_real_time(&self) -> Option<Instant> {
+        self.closes_at().map(|time| self.resumer.clock.real_time_of(time))
+    }
+
+    /// Waits out a suspension of the run, if there is one.
+    pub(crate) fn resume(&self) -> impl Future<Output = Result<(), Halt>> + use<'a> {
+        self.resumer.resume(Needs::default())
+    }
+
+    /// Awaits `work`, and drops it at the run's cut or when the time is up. A suspended run does not start it.
     pub(crate) async fn wait<T>(&self, what: &str, work: impl Future<Output = T>) -> Result<T, Halt> {
+        self.resume().await?;
+        self.finish(what, pin!(work)).await
+    }
+
+    /// Awaits `work` that has begun. It goes on during a suspension, but the run hears of its end only afterwards.
+    pub(crate) async fn finish<T>(
+        &self,
+        what: &str,
+        mut work: Pin<&mut impl Future<Output = T>>,
+    ) -> Result<T, Halt> {
+        loop {
+            if let Some(done) = self.unless_suspended(what, work.as_mut()).await? {
+                return Ok(done);
+            }
+            let mut resumed = pin!(self.resume());
+            tokio::select! {
+                biased;
+                done = work.as_mut() => {
+                    // The work is done, and so not uncertain. The next op finds the cut, if there is one.
+                    _ = resumed.await;
+                    return Ok(done);
+                }
+                resumed = &mut resumed => resumed?,
+            }
+        }
+    }
+
+    /// As [`Window::finish`], but gives `None` as soon as the run is suspended, for work that must then start afresh.
+    pub(crate) async fn unless_suspended<T>(
+        &self,
+        what: &str,
+        work: Pin<&mut impl Future<Output = T>>,
+    ) -> Result<Option<T>, Halt> {
         let alarm = async {
-            match self.closes_at().into_iter().chain(self.deadline).min() {
+            match self.closes_in_real_time().into_iter().chain(self.deadline).min() {
                 Some(at) => tokio::time::sleep_until(at.into()).await,
                 None => std::future::pending().await,
             }
         };
         tokio::select! {
             biased;
-            done = work => Ok(done),
-            _ = self.run.until_cut() => Err(Halt::Cut),
+            () = self.resumer.run.until_suspended() => Ok(None),
+            done = work => Ok(Some(done)),
+            _ = self.resumer.run.until_cut() => Err(Halt::Cut),
             () = alarm => Err(self.expiry(what)),
         }
     }
 
+    /// Waits until `length` after the window opened.
+    pub(crate) async fn sleep(&self, what: &str, length: Duration) -> Result<(), Halt> {
+        self.wait(what, self.resumer.clock.sleep_until(self.opened + length)).await
+    }
+
     /// Why `what` ran out of time. The clock decides, so a cut is never taken for a timeout (S1).
     pub(crate) fn expiry(&self, what: &str) -> Halt {
-        if self.run.cut_by_now().is_some() {
+        let Resumer { run, clock, .. } = self.resumer;
+        if run.cut_by_now().is_some() {
             return Halt::Cut;
         }
-        self.check(self.run.safety().now()).err().unwrap_or_else(|| {
+        let now = run.safety().now();
+        self.check(now, clock.read(now)).err().unwrap_or_else(|| {
             Failure::new(TIMEOUT, format!("`{what}` timed out after {:?}", self.timeout.unwrap_or_default()))
                 .cure("Give the op a longer `timeout=`, or a `(fallback: ...)`.")
                 .failed()
@@ -117,11 +184,10 @@ impl Window<'_> {
     }
 
     /// Refuses to go on once a limit that is not the op's own has passed.
-    pub(crate) fn check(&self, now: Instant) -> Result<(), Halt> {
-        let has_passed = |limit: Option<Instant>| limit.is_some_and(|limit| now >= limit);
-        if has_passed(self.deadline) {
+    fn check(&self, now: Instant, op_time: OpTime) -> Result<(), Halt> {
+        if self.deadline.is_some_and(|deadline| now >= deadline) {
             Err(Halt::Cut)
-        } else if has_passed(self.abandon_at) {
+        } else if self.abandon_at.is_some_and(|limit| op_time >= limit) {
             Err(Halt::Abandoned)
         } else {
             Ok(())

@@ -42,6 +42,20 @@ impl Actuator {
         self.shared.step(|state| state.machine.set_stop_rules(self.id, rules));
     }
 
+    /// Makes this an actuator whose safe state is the one that it is in, such as a gripper. Call it before the link
+    /// is up.
+    ///
+    /// No stop is ever sent to it, by the guard process either, and it has no hold. It is still owned, and takes no
+    /// command under the e-stop or a tripped interlock.
+    pub fn keep_on_abort(&self) {
+        self.shared.step(|state| state.machine.keep_on_abort(self.id));
+    }
+
+    /// Whether [`Actuator::keep_on_abort`] has been called.
+    pub fn keeps_on_abort(&self) -> bool {
+        self.shared.step(|state| state.machine.actuators()[self.id.0].keeps_on_abort)
+    }
+
     /// The link is open. This sends a stop, and commands wait until that has been confirmed.
     ///
     /// `guard_copy` is how the guard stops the device if this process dies. A link without one needs another

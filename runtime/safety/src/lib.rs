@@ -1,7 +1,8 @@
 //! Keeps one promise: a machine moves only while a run, inside its deadline, owns it.
 //!
 //! This crate knows no skills and no protocol. A connector lends it a [`Wire`] through an [`Actuator`]; the
-//! engine sends commands through a [`Run`]; the host starts [`Safety`] and brings the operator's orders.
+//! engine sends commands through a [`Run`]; a sensor's reader feeds an [`Interlock`]; the host starts [`Safety`]
+//! and brings the operator's orders.
 //!
 //! To audit it, read in this order:
 //!
@@ -11,10 +12,11 @@
 //! 3. `timer`, the real-time thread that brings the time.
 //! 4. [`guard`], the second process, which stops the machine when this one cannot.
 //!
-//! `docs/safety.md` lists the promises S1 to S15 that the comments and tests cite.
+//! `docs/safety.md` lists the promises S1 to S16 that the comments and tests cite.
 
 mod actuator;
 pub mod guard;
+mod interlock;
 mod journal;
 mod latch;
 mod machine;
@@ -31,6 +33,10 @@ mod types;
 mod wire;
 
 pub use actuator::Actuator;
+pub use interlock::{
+    Interlock, InterlockId, InterlockSet, InterlockSpec, InterlockState, InterlockStatus, OnTrip, Quote,
+    Trip, TripCause, Verdict,
+};
 pub use journal::{Interrupted, Journal, JournalEntry, Recovery};
 pub use latch::Latch;
 pub use machine::Scope;
@@ -38,14 +44,14 @@ pub use mailbox::{Mailbox, Order, Orders};
 pub use notice::{Hold, Incident, Notice};
 pub use process_group::ProcessGroup;
 pub use run::Run;
-pub use safety::{ActuatorStatus, Options, Safety, Status};
+pub use safety::{ActuatorStatus, Options, Safety, Status, SuspendedRun};
 pub use signals::operator_signals;
 pub use sys::{
     Locked, Peer, PriorityMutex, keep_little_free_memory, raise_priority, return_free_memory, unsent_bytes,
 };
 pub use timer::RealTime;
 pub use types::{
-    ActuatorId, ActuatorSpec, ActuatorState, Admission, Cut, Ending, Epoch, Full, Grant, IdleStop, Refusal,
-    RunSpec, StopReason, StopReport, StopRules,
+    ActuatorId, ActuatorSpec, ActuatorState, Admission, CommandSpec, Cut, Ending, Epoch, Full, Grant,
+    IdleStop, Refusal, RunSpec, StopReason, StopReport, StopRules,
 };
 pub use wire::Wire;

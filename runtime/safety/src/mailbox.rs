@@ -104,6 +104,11 @@ impl Wire for Mailbox {
         Err(io::ErrorKind::WouldBlock.into())
     }
 
+    fn discard_unsent(&mut self) {
+        let mut slots = self.0.slots.lock();
+        (slots.command, slots.keepalive) = (None, None);
+    }
+
     fn renew(&mut self, grant: Grant) {
         self.0.slots.lock().keepalive = Some(grant);
         self.wake_task();

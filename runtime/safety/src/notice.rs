@@ -1,7 +1,7 @@
-//! What happens to an actuator while no run is responsible for it: holds, and incidents.
+//! What happens to an actuator while no run is responsible for it: holds and incidents. Also the interlocks' changes.
 
 use crate::machine::Machine;
-use crate::{ActuatorId, Cut, Safety, StopReport};
+use crate::{ActuatorId, Cut, InterlockId, Safety, StopReport, Trip};
 
 /// The motion of one actuator that a clean run has left. It is open until its stop is confirmed, it becomes an
 /// [`Incident`], or another run takes the actuator.
@@ -19,6 +19,15 @@ pub enum Notice {
     HoldClosed(Hold),
     /// Something has gone wrong, and no run will tell of it.
     Incident(Incident),
+    /// An interlock has tripped. Of several trips before this is taken, it gives the first.
+    InterlockTripped {
+        /// The trip.
+        trip: Trip,
+        /// Whether it has engaged the e-stop. If so, engage the [`Latch`](crate::Latch).
+        engaged_estop: bool,
+    },
+    /// That interlock lets its actuators move again.
+    InterlockCleared(InterlockId),
 }
 
 /// A stop that was not confirmed with no run waiting for it, or a hold that a fault has ended.

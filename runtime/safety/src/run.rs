@@ -6,16 +6,16 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use crate::actuator::WIRE_RETRY;
-use crate::machine::{GateAnswer, Machine, RunSlot};
+use crate::machine::{ActuatorRow, GateAnswer, Machine, RunSlot};
 use crate::shared::{Shared, State};
 use crate::{
-    Actuator, ActuatorId, Cut, Ending, Full, Hold, JournalEntry, Refusal, RunSpec, Safety, Scope, StopReason,
-    StopReport,
+    Actuator, ActuatorId, CommandSpec, Cut, Ending, Full, Hold, JournalEntry, Refusal, RunSpec, Safety,
+    Scope, StopReason, StopReport, Trip,
 };
 
 /// A run and its children. Dropping it stops whatever it still owns, so no way out leaves a machine moving.
 ///
-/// It expects one call at a time, apart from [`Run::cut`] and [`Run::until_cut`]. Every future may be dropped.
+/// It expects one call at a time, apart from those that only look or wait. Every future may be dropped.
 pub struct Run {
     safety: Safety,
     slot: RunSlot,
@@ -46,6 +46,7 @@ impl Run {
             let slot = state.machine.begin(&spec)?;
             state.run_ids[slot.0] = Some(Arc::clone(&spec.id));
             safety.shared.is_cut[slot.0].store(false, Ordering::Release);
+            safety.shared.is_suspended[slot.0].store(false, Ordering::Release);
             Ok(slot)
         })?;
         Ok(Self { safety, slot, id: spec.id, record: Mutex::default() })
@@ -98,9 +99,60 @@ impl Run {
         self.shared().wait_for(|| self.cut()).await
     }
 
-    /// Whether the run has something moving: an actuator that it has commanded, and that has not been stopped since.
+    /// The trip behind its [`Cut::Interlock`].
+    pub fn trip(&self) -> Option<Trip> {
+        self.shared().step(|state| state.machine.cut_by(self.slot))
+    }
+
+    /// The trip that has suspended the run, until [`Run::resume`]. Without one, this is one atomic load.
+    #[inline]
+    pub fn suspension(&self) -> Option<Trip> {
+        let is_suspended = self.shared().is_suspended[self.slot.0].load(Ordering::Acquire);
+        if is_suspended { self.shared().step(|state| state.machine.suspended_by(self.slot)) } else { None }
+    }
+
+    /// Waits for a suspension.
+    pub async fn until_suspended(&self) {
+        self.shared().wait_for(|| self.suspension().map(drop)).await
+    }
+
+    /// Waits until the interlocks that have suspended the run are clear, and ends the suspension.
+    ///
+    /// This moves nothing. Send the last command of each actuator that [is reserved](Run::has_reserved) again.
+    pub async fn resume(&self) -> Result<(), Cut> {
+        let attempt = |machine: &mut Machine| {
+            if machine.resume(self.slot) { Some(Ok(())) } else { machine.cut_of(self.slot).map(Err) }
+        };
+        self.shared().wait_for(|| self.shared().step(|state| attempt(&mut state.machine))).await
+    }
+
+    /// Cuts a run whose motion cannot be started again after `trip`.
+    pub fn fail_resumption(&self, trip: Trip) {
+        let trip = Trip { at: self.safety.now(), ..trip };
+        self.shared().step(|state| state.machine.cut_by_trip(self.slot, trip));
+    }
+
+    /// After [`Refusal::Unread`], waits until the actuator's interlocks have had their first readings or have tripped.
+    pub async fn until_read(&self, actuator: &Actuator) {
+        self.shared().wait_until(|machine| !machine.awaits_first_reading(actuator.id())).await;
+    }
+
+    /// Whether the run has commanded the actuator, and nothing but a suspension has stopped it since.
+    pub fn owns(&self, actuator: &Actuator) -> bool {
+        self.shared()
+            .step(|state| state.machine.actuators()[actuator.id().0].assigned_to() == Some(self.slot))
+    }
+
+    /// Whether a suspension has stopped the actuator, and the run has yet to command it again.
+    pub fn has_reserved(&self, actuator: &Actuator) -> bool {
+        self.shared()
+            .step(|state| state.machine.actuators()[actuator.id().0].reserved_for() == Some(self.slot))
+    }
+
+    /// Whether the run [owns](Run::owns) an actuator that needs a stop.
     pub fn is_moving(&self) -> bool {
-        self.shared().step(|state| state.machine.actuators().iter().any(|row| row.owner() == Some(self.slot)))
+        let moves = |row: &ActuatorRow| row.assigned_to() == Some(self.slot) && !row.keeps_on_abort;
+        self.shared().step(|state| state.machine.actuators().iter().any(moves))
     }
 
     /// Arms the actuator and writes one command. If this fails, the command was not sent.
@@ -113,8 +165,18 @@ impl Run {
         bytes: &[u8],
         answer_by: Instant,
     ) -> Result<(), Refusal> {
+        self.command_with(actuator, bytes, &CommandSpec::new(answer_by)).await
+    }
+
+    /// [`Run::command`], for a command that an interlock may allow, or that may be sent again.
+    pub async fn command_with(
+        &self,
+        actuator: &Actuator,
+        bytes: &[u8],
+        command: &CommandSpec,
+    ) -> Result<(), Refusal> {
         loop {
-            match self.shared().wait_for(|| self.try_command(actuator, bytes, answer_by).transpose()).await {
+            match self.shared().wait_for(|| self.try_command(actuator, bytes, command).transpose()).await {
                 Err(Refusal::Wire(error)) if error.kind() == io::ErrorKind::WouldBlock => {
                     tokio::time::sleep(WIRE_RETRY).await;
                 }
@@ -128,7 +190,7 @@ impl Run {
         &self,
         actuator: &Actuator,
         bytes: &[u8],
-        answer_by: Instant,
+        command: &CommandSpec,
     ) -> Result<Option<()>, Refusal> {
         let (id, name) = (actuator.id(), &actuator.spec().name);
         let journal = self.record().journal.clone();
@@ -140,7 +202,7 @@ impl Run {
             let attempt = self.shared().step(|state| match state.machine.take_report(self.slot) {
                 Some(report) => Attempt::ReportFirst(report),
                 None => {
-                    let outcome = self.pass_gate(state, id, bytes, answer_by);
+                    let outcome = self.pass_gate(state, id, bytes, command);
                     let armed = state.machine.actuators()[id.0].owner() == Some(self.slot);
                     Attempt::Made { outcome, armed }
                 }
@@ -152,7 +214,7 @@ impl Run {
                 entry.disarm(name);
             }
             match attempt {
-                Attempt::ReportFirst(report) => self.keep(report),
+                Attempt::ReportFirst(report) => self.record_stop(report),
                 Attempt::Made { outcome, .. } => return outcome,
             }
         }
@@ -163,9 +225,9 @@ impl Run {
         state: &mut State,
         id: ActuatorId,
         bytes: &[u8],
-        answer_by: Instant,
+        command: &CommandSpec,
     ) -> Result<Option<()>, Refusal> {
-        let GateAnswer::Granted(grant) = state.machine.command(self.slot, id, answer_by)? else {
+        let GateAnswer::Granted(grant) = state.machine.command(self.slot, id, command)? else {
             return Ok(None);
         };
         // This tells the guard. If the guard turns out to be gone, it cuts the run.
@@ -250,13 +312,15 @@ impl Run {
 
     fn collect_reports(&self) {
         while let Some(report) = self.shared().step(|state| state.machine.take_report(self.slot)) {
-            self.keep(report);
+            self.record_stop(report);
         }
     }
 
-    fn keep(&self, report: StopReport) {
+    fn record_stop(&self, report: StopReport) {
+        let was_stop =
+            !self.shared().step(|state| state.machine.actuators()[report.actuator.0].keeps_on_abort);
         let mut record = self.record();
-        record.stops.push(report);
+        record.stops.extend(was_stop.then_some(report));
         if let Some(entry) = record.journal.as_ref().filter(|_| report.confirmed != Some(false)) {
             entry.disarm(&self.safety.actuator_name(report.actuator));
         }

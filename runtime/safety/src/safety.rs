@@ -9,7 +9,8 @@ use crate::machine::{ActuatorRow, MAX_ACTUATORS, Machine};
 use crate::shared::Shared;
 use crate::timer::{self, Clock};
 use crate::{
-    Actuator, ActuatorId, ActuatorSpec, ActuatorState, Admission, Cut, Full, RealTime, Run, RunSpec, signals,
+    Actuator, ActuatorId, ActuatorSpec, ActuatorState, Admission, Cut, Full, InterlockSet, InterlockStatus,
+    RealTime, Run, RunSpec, signals,
 };
 
 /// How long a process that is about to end or to sleep goes on repeating a stop that has not been confirmed.
@@ -37,6 +38,19 @@ pub struct Status {
     pub estop: bool,
     /// Every actuator, in the order in which they were added.
     pub actuators: Vec<ActuatorStatus>,
+    /// Every interlock, in the order in which they were added.
+    pub interlocks: Vec<InterlockStatus>,
+    /// The runs that are waiting for an interlock to clear.
+    pub suspended: Vec<SuspendedRun>,
+}
+
+/// A run that is waiting for an interlock to clear.
+#[derive(Clone, Debug)]
+pub struct SuspendedRun {
+    /// The run's id.
+    pub run_id: Arc<str>,
+    /// The name of the interlock that suspended it.
+    pub interlock: Arc<str>,
 }
 
 /// One actuator at one moment.
@@ -48,8 +62,10 @@ pub struct ActuatorStatus {
     pub state: ActuatorState,
     /// Whether its link is up.
     pub linked: bool,
-    /// The id of the run that owns it.
+    /// The id of the run that owns it, or that keeps it while suspended.
     pub owner: Option<Arc<str>>,
+    /// See [`Actuator::keep_on_abort`].
+    pub keeps_on_abort: bool,
 }
 
 /// Owns every deadline, lease renewal and stop of a process.
@@ -157,8 +173,10 @@ impl Safety {
     }
 
     /// Lets runs that are admitted from now on arm. Nothing resumes.
-    pub fn release_estop(&self) {
-        self.shared.step(|state| state.machine.release_estop());
+    ///
+    /// Returns `false`, and releases nothing, while there is an [e-stop interlock](Safety::estop_interlock) that is tripped.
+    pub fn release_estop(&self) -> bool {
+        self.shared.step(|state| state.machine.release_estop())
     }
 
     /// Cuts every run, and any that begins later, and stops what is moving.
@@ -188,15 +206,24 @@ impl Safety {
     /// A snapshot, for people.
     pub fn status(&self) -> Status {
         let mut actuators = Vec::with_capacity(MAX_ACTUATORS);
+        let mut interlocks = Vec::with_capacity(InterlockSet::CAPACITY);
+        let mut suspended = Vec::with_capacity(self.shared.is_cut.len());
         self.shared.step(|state| {
             actuators.extend(state.machine.actuators().iter().map(|row| ActuatorStatus {
                 name: Arc::clone(&row.spec.name),
                 state: row.state(),
                 linked: row.linked_at.is_some(),
-                owner: row.owner().and_then(|run| state.run_ids[run.0].clone()),
+                owner: row.assigned_to().and_then(|run| state.run_ids[run.0].clone()),
+                keeps_on_abort: row.keeps_on_abort,
+            }));
+            interlocks.extend(state.machine.interlock_statuses());
+            suspended.extend(state.machine.run_slots().filter_map(|run| {
+                let trip = state.machine.suspended_by(run).filter(|_| state.machine.cut_of(run).is_none())?;
+                let interlock = Arc::clone(&state.machine.interlocks()[trip.interlock.0].name);
+                Some(SuspendedRun { run_id: state.run_ids[run.0].clone()?, interlock })
             }));
             let (guarded, estop) = (state.machine.is_guarded(), state.machine.is_estopped());
-            Status { real_time: self.real_time, guarded, estop, actuators }
+            Status { real_time: self.real_time, guarded, estop, actuators, interlocks, suspended }
         })
     }
 }

@@ -55,6 +55,7 @@ impl State {
                         self.machine.stop_written(id, clock.now());
                     }
                 }
+                Action::Discard(id) => self.wire(id).into_iter().for_each(|wire| wire.discard_unsent()),
                 Action::AskReader(id, epoch) => {
                     self.wire(id).into_iter().for_each(|wire| wire.stop_overdue(epoch))
                 }
@@ -90,6 +91,8 @@ pub(crate) struct Shared {
     pub(crate) clock: Clock,
     /// Indexed by run slot. It lets an interpreter check for its cut without the lock.
     pub(crate) is_cut: Box<[AtomicBool]>,
+    /// The same for its suspension.
+    pub(crate) is_suspended: Box<[AtomicBool]>,
     /// Wakes the tasks that wait for the machine to change.
     changed: Notify,
 }
@@ -105,8 +108,15 @@ impl Shared {
             guard: None,
             alarm_at: None,
         };
-        let is_cut = (0..max_runs).map(|_| AtomicBool::new(false)).collect();
-        Arc::new(Self { state: PriorityMutex::new(state), clock, is_cut, changed: Notify::new() })
+        let [is_cut, is_suspended] =
+            [(); 2].map(|()| (0..max_runs).map(|_| AtomicBool::new(false)).collect());
+        Arc::new(Self {
+            state: PriorityMutex::new(state),
+            clock,
+            is_cut,
+            is_suspended,
+            changed: Notify::new(),
+        })
     }
 
     /// Brings the time and then `event`, writes what follows, and wakes the tasks that wait.
@@ -134,6 +144,7 @@ impl Shared {
         if has_changed {
             for run in state.machine.run_slots() {
                 self.is_cut[run.0].store(state.machine.cut_of(run).is_some(), Ordering::Release);
+                self.is_suspended[run.0].store(state.machine.suspended_by(run).is_some(), Ordering::Release);
             }
         }
         (result, has_changed)

@@ -4,6 +4,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::{InterlockId, InterlockSet};
+
 /// Names one actuator of one [`Safety`](crate::Safety).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ActuatorId(pub(crate) usize);
@@ -65,6 +67,36 @@ pub struct RunSpec {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Admission(pub(crate) u64);
 
+/// What the gate needs to know of one command.
+#[derive(Clone, Copy, Debug)]
+pub struct CommandSpec {
+    /// The actuator is stopped at this time, unless the device has answered.
+    pub answer_by: Instant,
+    /// The interlocks that allow this command while they are tripped.
+    pub allowed_by: InterlockSet,
+    /// Tells the actuator's tools apart. Motion that an interlock does not allow ends with a stop, or with an
+    /// answered command of the same tool.
+    pub tool: usize,
+    /// Whether it may be sent again after a suspension, as a speed may and a relative move may not.
+    pub is_resumable: bool,
+    /// Whether it is being sent again after a suspension. It then belongs to the skill that first sent it, and not to
+    /// a child that the run has entered since.
+    pub is_repeat: bool,
+}
+
+impl CommandSpec {
+    /// A command that no tripped interlock allows, and that is never sent again.
+    pub fn new(answer_by: Instant) -> Self {
+        Self {
+            answer_by,
+            allowed_by: InterlockSet::default(),
+            tool: 0,
+            is_resumable: false,
+            is_repeat: false,
+        }
+    }
+}
+
 /// Counts an actuator's stops. A stop carries a higher epoch than every command before it, and the commands
 /// that follow carry the stop's. A repeat of an unconfirmed stop keeps its epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -104,6 +136,8 @@ pub enum Cut {
     StopUnconfirmed(ActuatorId),
     /// The guard process died while the run had an actuator armed.
     GuardLost,
+    /// This interlock tripped. [`Run::trip`](crate::Run::trip) says why.
+    Interlock(InterlockId),
 }
 
 impl Cut {
@@ -116,6 +150,7 @@ impl Cut {
             Self::Estop => StopReason::Estop,
             Self::Shutdown => StopReason::Shutdown,
             Self::LinkLost(_) | Self::DeviceStopped(_) => StopReason::LinkLost,
+            Self::Interlock(_) => StopReason::Interlock,
             Self::DeviceFault(_) | Self::StopUnconfirmed(_) | Self::GuardLost => StopReason::Error,
         }
     }
@@ -144,6 +179,8 @@ pub enum StopReason {
     Shutdown,
     /// See [`Cut::LinkLost`] and [`Cut::DeviceStopped`].
     LinkLost,
+    /// An interlock tripped.
+    Interlock,
 }
 
 /// How a run, or a child of it, came to its own end.
@@ -213,6 +250,12 @@ pub enum Refusal {
     /// No guard process is running.
     #[error("the guard process is not running, so nothing would stop it if the runtime died")]
     Unguarded,
+    /// An interlock has suspended the run. Try again after [`Run::resume`](crate::Run::resume).
+    #[error("an interlock has suspended the run")]
+    Suspended,
+    /// An interlock has had no reading yet. Try again after [`Run::until_read`](crate::Run::until_read).
+    #[error("an interlock has had no reading yet")]
+    Unread,
     /// The journal could not record the arming.
     #[error("its arming could not be journalled: {0}")]
     Unrecorded(io::Error),

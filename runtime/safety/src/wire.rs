@@ -24,6 +24,10 @@ pub trait Wire: Send {
     /// where it was. After `Ok` it is called again only to repeat a stop that was not confirmed.
     fn stop(&mut self, epoch: Epoch) -> io::Result<()>;
 
+    /// Drops a command that has been taken and not yet sent. This is called in place of [`Wire::stop`] for an actuator
+    /// that [takes no stop](crate::Actuator::keep_on_abort), and may not allocate either.
+    fn discard_unsent(&mut self) {}
+
     /// The budget of a stop is over, and [`StopRules::reader_decides`](crate::StopRules) is set. Wake the link's
     /// reader, which reads what has arrived and then confirms the stop or calls
     /// [`Actuator::fail_stop`](crate::Actuator::fail_stop). So a busy CPU faults no healthy device (S14).

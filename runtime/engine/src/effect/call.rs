@@ -223,7 +223,7 @@ impl<'a> Frame<'_, 'a> {
         timeout: Option<Duration>,
     ) -> Result<(), Halt> {
         let window = self.window_of(timeout)?;
-        window.wait(what, tokio::time::sleep_until((window.opened + length).into())).await
+        window.sleep(what, length).await
     }
 }
 

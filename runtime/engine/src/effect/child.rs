@@ -8,7 +8,7 @@ use skillrt_contracts::run::{RunDetails, RunResult};
 use skillrt_lang::program::{Child, Effect, Meter, Slot, Value};
 use skillrt_safety::StopReason;
 
-use super::accept;
+use super::{accept, boxed};
 use crate::frame::{Frame, Place};
 use crate::halt::{Failure, Halt, MISSING_SKILL, OP_ERROR};
 use crate::op_log::abridged;
@@ -33,7 +33,7 @@ impl Frame<'_, '_> {
             let inputs = self.child_inputs(child)?;
             let timeout = self.duration(&effect.timeout)?;
             let mut window = self.window_of(timeout)?;
-            let skill = window.wait("execute_skill", self.load(&name)).await??;
+            let skill = boxed(|| window.wait("execute_skill", self.load(&name))).await??;
             let (policy, mut attempt) = (self.retry_policy(child, &skill.program)?, 1);
             let result = loop {
                 let outcome = self.attempt(effect, child, &name, &skill, &inputs, window).await;
@@ -46,7 +46,7 @@ impl Frame<'_, '_> {
                     self.nested_error = self.nested_error.take().or(error);
                     break result;
                 };
-                self.prepare_retry(&name, attempt, policy, cause, stop_reason).await?;
+                boxed(|| self.prepare_retry(&name, attempt, policy, cause, stop_reason)).await?;
                 (attempt, window) = (attempt + 1, self.window_of(timeout)?);
             };
             let own_error = result.errors.first().map(|error| error.message.clone());
@@ -165,7 +165,7 @@ impl Frame<'_, '_> {
         }
         walked?;
         let (outputs, mut receipts) = (self.render()?, RunDetails::default());
-        self.deliver(&outputs, &mut receipts).await?;
+        boxed(|| self.deliver(&outputs, &mut receipts)).await?;
         let error = self.errors.first().map(|error| error.message.clone()).or(self.nested_error.take());
         Ok((self.into_result(outputs, receipts), error))
     }

@@ -1,40 +1,23 @@
 //! Commands to actuators, and their stops.
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::pin::pin;
+use std::sync::Arc;
 
-use async_trait::async_trait;
-use skillrt_contracts::connector::{self, ConnectorError, Gate};
+use skillrt_contracts::connector::{self, ConnectorError};
 use skillrt_contracts::run::{UncertainEffect, class};
 use skillrt_lang::program::{Call, Effect, Value};
-use skillrt_safety::{Actuator, Refusal, Run};
+use skillrt_safety::{Actuator, CommandSpec, Refusal};
 
 use super::call::Callee;
+use crate::allow;
 use crate::frame::Frame;
+use crate::gate::CommandGate;
 use crate::halt::{Failure, Halt, OP_ERROR};
 use crate::registry::Entry;
+use crate::resume::{LastCommand, Needs};
+use crate::time::Window;
 
-/// One command's way to the wire. It remembers what became of the command, whatever the connector then says.
-struct CommandGate<'a> {
-    run: &'a Run,
-    actuator: &'a Actuator,
-    answer_by: Instant,
-    sent: AtomicBool,
-    refusal: OnceLock<Refusal>,
-}
-
-#[async_trait]
-impl Gate for CommandGate<'_> {
-    async fn send(&self, command: &[u8]) -> Result<(), ConnectorError> {
-        self.run.command(self.actuator, command, self.answer_by).await.map_err(|refusal| {
-            _ = self.refusal.set(refusal);
-            ConnectorError::Refused
-        })?;
-        self.sent.store(true, Ordering::Relaxed);
-        Ok(())
-    }
-}
+type Answer = Result<serde_json::Value, ConnectorError>;
 
 impl<'a> Frame<'_, 'a> {
     /// Sends a command. However it fails, its actuator is stopped before the skill hears of it (S2), even if the
@@ -46,7 +29,8 @@ impl<'a> Frame<'_, 'a> {
         entry: &'a Entry,
         actuator: &'a Actuator,
     ) -> Result<Value, Halt> {
-        let outcome = self.send(effect, call, entry, actuator).await;
+        // Boxed, to keep the future of every run small.
+        let outcome = Box::pin(self.send(effect, call, entry, actuator)).await;
         if let Err(halt) = &outcome {
             self.session.run.disarm_all(halt.stop_reason()).await;
         }
@@ -64,27 +48,78 @@ impl<'a> Frame<'_, 'a> {
         self.admit_call(effect, call, Callee::Tool(entry))?;
         let args = self.arguments(effect, call, entry.connector.as_ref())?;
         let window = self.window(&effect.timeout)?;
-        let (run, answer_by) = (self.session.run, window.closes_at().expect("a call always has a timeout"));
-        let gate =
-            CommandGate { run, actuator, answer_by, sent: AtomicBool::new(false), refusal: OnceLock::new() };
-        let request = connector::Call { gate: Some(&gate), ..self.request(call, args) };
-        let answer = window.wait(&call.label, entry.connector.call(request)).await;
+        let answer_by = window.closes_in_real_time().expect("a call always has a timeout");
+        let rules = &self.session.setup.connectors.allow_rules;
+        let spec = allow::judge(rules, &call.connector, &call.tool, &args, answer_by);
+        let command = Arc::new(LastCommand {
+            actuator: actuator.clone(),
+            connector: Arc::clone(&entry.connector),
+            label: call.label.to_string(),
+            tool: call.tool.to_string(),
+            args,
+            author: self.place.author.map(str::to_owned),
+            timeout: window.timeout.unwrap_or_default(),
+            spec: CommandSpec { is_resumable: entry.connector.is_resumable(&call.tool), ..spec },
+        });
+        self.session.resumer.forget_if_stopped(actuator);
 
-        if gate.sent.into_inner() {
-            self.session.armed = true;
-            match &answer {
-                Ok(Ok(_)) if !run.answered(actuator) => return Err(window.expiry(&call.label)),
-                Ok(Ok(_) | Err(ConnectorError::Rejected(_))) => {}
-                _ => self.session.uncertain.push(UncertainEffect::issued("$", &call.label)),
+        let mut is_unanswered = false;
+        let answer = loop {
+            if let Some(answer) = self.call_once(call, &command, window, &mut is_unanswered).await.transpose()
+            {
+                break answer;
             }
-            // The safety thread's stop at `answer_by` can fail the call before the window's own timer has fired.
-            if matches!(answer, Ok(Err(_))) && run.safety().now() >= answer_by {
-                return Err(window.expiry(&call.label));
-            }
+        };
+        if is_unanswered {
+            self.session.uncertain.push(UncertainEffect::issued("$", &call.label));
         }
-        match gate.refusal.into_inner() {
-            Some(refusal) => Err(refused(call, &refusal)),
-            None => self.result(effect, call, entry.connector.as_ref(), answer?),
+        self.result(effect, call, entry.connector.as_ref(), answer?)
+    }
+
+    /// Calls the connector once. `None` means that an interlock got in the way, and that the call is to be made again.
+    ///
+    /// The wait for an interlock is outside the call, which may hold up the link that its sensor is read by.
+    async fn call_once(
+        &mut self,
+        call: &Call,
+        command: &Arc<LastCommand>,
+        window: Window<'_>,
+        is_unanswered: &mut bool,
+    ) -> Result<Option<Answer>, Halt> {
+        let (run, resumer, actuator) = (self.session.run, self.session.resumer, &command.actuator);
+        resumer.resume(Needs { replaces: Some((actuator.id(), &command.tool)), max_blind: None }).await?;
+        let answer_by = || window.closes_in_real_time().expect("a call always has a timeout");
+        let gate = CommandGate::new(run, actuator, CommandSpec { answer_by: answer_by(), ..command.spec });
+        let request = connector::Call { gate: Some(&gate), ..self.request(call, command.args.clone()) };
+        // An actuator that takes no stop carries its command out, whatever happens to the run.
+        let goes_on = || gate.was_sent() && actuator.keeps_on_abort();
+        let answer = {
+            let mut work = pin!(command.connector.call(request));
+            match window.unless_suspended(&call.label, work.as_mut()).await {
+                Ok(None) if goes_on() => window.finish(&call.label, work).await.map(Some),
+                answer => answer,
+            }
+        };
+        if gate.was_sent() {
+            self.session.armed = true;
+            resumer.remember(command);
+            *is_unanswered = !matches!(answer, Ok(Some(Ok(_) | Err(ConnectorError::Rejected(_)))));
+        }
+        let Some(answer) = answer? else { return Ok(None) };
+        if gate.was_sent() && answer.is_ok() && run.answered(actuator) {
+            return Ok(Some(answer));
+        }
+        if run.suspension().is_some() && !goes_on() {
+            return Ok(None);
+        }
+        // The safety thread's stop at `answer_by` can end the call before the window's own timer has fired.
+        if gate.was_sent() && (answer.is_ok() || run.safety().now() >= answer_by()) {
+            return Err(window.expiry(&call.label));
+        }
+        match gate.refusal() {
+            Some(Refusal::Unread) => window.wait(&call.label, run.until_read(actuator)).await.map(|()| None),
+            Some(refusal) => Err(refused(call, refusal)),
+            None => Ok(Some(answer)),
         }
     }
 

@@ -93,13 +93,13 @@ impl<'a> Frame<'_, 'a> {
             _ if let Err(halt) = self.pass_gates(effect, effect.is_mutation) => return Err(halt),
             EffectKind::JsonParse(text) => self.json_parse(text)?,
             EffectKind::Child(child) => self.child(effect, child, slot).await?,
-            EffectKind::Shell(shell) => Box::pin(self.shell(effect, shell)).await?,
-            EffectKind::Notify(notify) => Box::pin(self.notify(effect, notify)).await?,
+            EffectKind::Shell(shell) => boxed(|| self.shell(effect, shell)).await?,
+            EffectKind::Notify(notify) => boxed(|| self.notify(effect, notify)).await?,
             EffectKind::FileRead { path, encoding } => {
-                Box::pin(self.file_read(effect, path, encoding.as_ref())).await?
+                boxed(|| self.file_read(effect, path, encoding.as_ref())).await?
             }
             EffectKind::FileWrite { path, content } => {
-                return Box::pin(self.file_write(effect, path, content)).await.map(|()| None);
+                return boxed(|| self.file_write(effect, path, content)).await.map(|()| None);
             }
         }))
     }
@@ -174,6 +174,11 @@ impl<'a> Frame<'_, 'a> {
             .failed()
         })
     }
+}
+
+/// `Box::pin`, but the future is never on the caller's stack. That stack is needed once more for each nested child.
+pub(crate) fn boxed<F: Future>(make: impl FnOnce() -> F) -> std::pin::Pin<Box<F>> {
+    Box::pin(make())
 }
 
 /// What a message calls the op.

@@ -14,6 +14,8 @@ use crate::frame::Frame;
 use crate::halt::{Failure, Halt, OP_ERROR, TIMEOUT};
 use crate::op_log::abridged;
 use crate::registry::Entry;
+use crate::resume::Needs;
+use crate::time::Window;
 
 /// The time between the readings of an `until=` that has no `every=`.
 const DEFAULT_INTERVAL: Duration = Duration::from_millis(20);
@@ -142,7 +144,7 @@ struct Wait<'w> {
     last: LastRead,
 }
 
-impl Frame<'_, '_> {
+impl<'a> Frame<'_, 'a> {
     /// Reads a tool until its result meets `until`. The op's timeout is for the whole wait.
     ///
     /// `since` is when the op began. The time from then until the first reading counts as blind.
@@ -167,7 +169,7 @@ impl Frame<'_, '_> {
         let (condition, last) = (&until.condition, LastRead::default());
         let mut wait = Wait { effect, call, connector, args, condition, parameters, schedule, last };
 
-        let mut outcome = window.wait(&call.label, self.read_until_met(&mut wait)).await.flatten();
+        let mut outcome = self.read_between_suspensions(&mut wait, window).await;
         let Err(halt) = &mut outcome else { return outcome };
         // Another run's hold goes on if the readings were good, and only the condition was not met in time.
         if let Some((device, failure)) = device.zip(halt.failure())
@@ -193,13 +195,15 @@ impl Frame<'_, '_> {
         &self,
         limit: Duration,
         work: F,
-    ) -> impl Future<Output = Result<T, Duration>> + use<T, F> {
-        let is_moving = self.session.run.is_moving();
+    ) -> impl Future<Output = Result<T, Duration>> + use<'a, T, F> {
+        let (run, clock) = (self.session.run, &self.session.resumer.clock);
+        let blind_at = run.is_moving().then(|| clock.read(run.safety().now()) + limit);
         async move {
-            if is_moving {
-                tokio::time::timeout(limit, work).await.map_err(|_| limit)
-            } else {
-                Ok(work.await)
+            let Some(blind_at) = blind_at else { return Ok(work.await) };
+            tokio::select! {
+                biased;
+                done = work => Ok(done),
+                () = clock.sleep_until(blind_at) => Err(limit),
             }
         }
     }
@@ -220,6 +224,22 @@ impl Frame<'_, '_> {
             awaited?;
         }
         Ok(())
+    }
+
+    /// A suspended run reads nothing, since what has tripped the interlock may well meet the condition too (S16).
+    async fn read_between_suspensions(&self, wait: &mut Wait<'_>, window: Window<'_>) -> Result<Value, Halt> {
+        let (resumer, call) = (self.session.resumer, wait.call);
+        loop {
+            resumer.resume(Needs { replaces: None, max_blind: Some(wait.schedule.limit) }).await?;
+            // Time at rest is no blind time.
+            let resumed_at = resumer.last_resumed_at().map(Instant::from_std);
+            wait.schedule.blind_since = wait.schedule.blind_since.max(resumed_at);
+            if let Some(outcome) =
+                window.unless_suspended(&call.label, pin!(self.read_until_met(wait))).await?
+            {
+                return outcome;
+            }
+        }
     }
 
     async fn read_until_met(&self, wait: &mut Wait<'_>) -> Result<Value, Halt> {

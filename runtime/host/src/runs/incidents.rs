@@ -117,6 +117,12 @@ impl Incidents {
                 Notice::HoldClosed(hold) => {
                     _ = close(Some(hold)).and_then(|open| open.entry).inspect(JournalEntry::close)
                 }
+                Notice::InterlockTripped { trip, .. } => {
+                    tracing::warn!("{}", self.safety.describe_trip(&trip))
+                }
+                Notice::InterlockCleared(id) => {
+                    tracing::info!("the interlock `{}` is clear", self.safety.interlock_name(id))
+                }
                 Notice::Incident(incident) => self.record(&incident, close(incident.hold)),
             }
         }

@@ -23,13 +23,13 @@ impl Machine {
         self.settle(id, Some(false));
     }
 
-    /// Ends the actuator's motion, and with it the run that owns it.
+    /// Ends the actuator's motion, and with it the run that owns it or has it reserved.
     pub(crate) fn interrupt(&mut self, id: ActuatorId, cut: Cut) {
         match self.actuators[id.0].phase {
             Phase::Armed { owner, .. } => self.cut(owner, cut),
             Phase::Held { .. } => self.interrupt_hold(id, cut),
             Phase::Idle | Phase::Stopping { .. } | Phase::Faulted => {
-                self.run_awaiting_stop(id, cut).into_iter().for_each(|run| self.cut(run, cut));
+                self.concerned_run(id, cut).into_iter().for_each(|run| self.cut(run, cut));
             }
         }
     }
@@ -37,7 +37,12 @@ impl Machine {
     /// Whether [`Machine::interrupt`] would do anything.
     pub(crate) fn can_interrupt(&self, id: ActuatorId, cut: Cut) -> bool {
         matches!(self.actuators[id.0].phase, Phase::Armed { .. } | Phase::Held { .. })
-            || self.run_awaiting_stop(id, cut).is_some()
+            || self.concerned_run(id, cut).is_some()
+    }
+
+    /// The run that `cut` ends although the actuator is not armed.
+    fn concerned_run(&self, id: ActuatorId, cut: Cut) -> Option<RunSlot> {
+        self.actuators[id.0].reserved_for().or_else(|| self.run_awaiting_stop(id, cut))
     }
 
     /// A fault may be read only after the stop that followed it was written. It is then the concern of the run that

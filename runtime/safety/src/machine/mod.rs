@@ -6,10 +6,13 @@
 //!
 //! The tables are sized at the start, so no step allocates.
 
+mod interlocks;
 mod links;
+mod motion;
 mod operator;
 mod runs;
 mod stops;
+mod suspension;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -18,13 +21,14 @@ mod unattended;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use interlocks::InterlockRow;
 pub(crate) use runs::GateAnswer;
 pub use runs::Scope;
 pub(crate) use tables::{ActuatorRow, ActuatorSet, MAX_ACTUATORS, RunSlot};
 use tables::{DecidedBy, Phase, RunRow};
 pub(crate) use unattended::FIRST_BYTES_TIME;
 
-use crate::{ActuatorId, Admission, Cut, Epoch, Full, Grant, Notice, StopReason, StopRules};
+use crate::{ActuatorId, Admission, Cut, Epoch, Full, Grant, InterlockSet, Notice, StopReason, StopRules};
 
 /// How soon a stop that the wire did not take is tried again.
 const WRITE_RETRY: Duration = Duration::from_millis(1);
@@ -34,6 +38,8 @@ const WRITE_RETRY: Duration = Duration::from_millis(1);
 pub(crate) enum Action {
     /// Write the stop, and call [`Machine::stop_written`] if all of it went out.
     Stop(ActuatorId, Epoch),
+    /// Drop a command that the wire still holds, for an actuator that takes no stop.
+    Discard(ActuatorId),
     /// Have the link's reader confirm this stop, or call [`Machine::fail_stop`].
     AskReader(ActuatorId, Epoch),
     /// Tell the guard that the runtime is alive, and what to stop if it dies.
@@ -54,6 +60,7 @@ struct GuardView {
 pub(crate) struct Machine {
     now: Instant,
     actuators: Vec<ActuatorRow>,
+    interlocks: Vec<InterlockRow>,
     runs: Vec<Option<RunRow>>,
     /// `None` while no guard runs.
     guard: Option<GuardView>,
@@ -74,6 +81,7 @@ impl Machine {
         Self {
             now,
             actuators: Vec::with_capacity(MAX_ACTUATORS),
+            interlocks: Vec::with_capacity(InterlockSet::CAPACITY),
             runs: vec![None; max_runs],
             guard: None,
             estop: false,
@@ -100,6 +108,12 @@ impl Machine {
         self.actuators[id.0].rules = rules;
     }
 
+    pub(crate) fn keep_on_abort(&mut self, id: ActuatorId) {
+        let row = &mut self.actuators[id.0];
+        assert!(row.linked_at.is_none(), "how an actuator stops is said before its link is up");
+        (row.keeps_on_abort, row.spec.hold, row.phase) = (true, Duration::ZERO, Phase::Idle);
+    }
+
     /// Moves the clock on, and fires every timer that is due.
     pub(crate) fn advance(&mut self, now: Instant) {
         self.now = now;
@@ -110,6 +124,7 @@ impl Machine {
                 self.cut_as_of(run, Cut::Deadline, due);
             }
         }
+        self.advance_interlocks();
         for id in self.actuator_ids() {
             match self.actuators[id.0].phase {
                 Phase::Armed { owner, answer_by: Some(due), .. } if due <= now => {
@@ -126,6 +141,7 @@ impl Machine {
     /// The next thing to write, most urgent first. Call it until it gives `None`.
     pub(crate) fn poll_action(&mut self) -> Option<Action> {
         self.poll_stop()
+            .or_else(|| self.poll_discard())
             .or_else(|| self.poll_overdue())
             .or_else(|| self.poll_heartbeat())
             .or_else(|| self.poll_renewal())
@@ -137,6 +153,11 @@ impl Machine {
         let row = &mut self.actuators[index];
         row.write_stop_at = Some(now + WRITE_RETRY);
         Some(Action::Stop(ActuatorId(index), row.epoch))
+    }
+
+    fn poll_discard(&mut self) -> Option<Action> {
+        let index = self.actuators.iter_mut().position(|row| std::mem::take(&mut row.must_discard))?;
+        Some(Action::Discard(ActuatorId(index)))
     }
 
     fn poll_overdue(&mut self) -> Option<Action> {
@@ -175,7 +196,8 @@ impl Machine {
             .flat_map(|row| [row.phase.ends_at(), row.write_stop_at, row.renew_at, row.unattended.report_at]);
         let heartbeat =
             self.guard.as_ref().filter(|guard| !guard.told.is_empty()).map(|guard| guard.heartbeat_at);
-        cuts.chain(timers.flatten()).chain(heartbeat).min()
+        let interlocks = self.interlocks.iter().flat_map(|row| [row.expires_at, row.clears_at]);
+        cuts.chain(timers.chain(interlocks).flatten()).chain(heartbeat).min()
     }
 
     /// Whether waiting tasks should look again. Reading it clears it.

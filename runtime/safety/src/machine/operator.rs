@@ -5,21 +5,23 @@ use super::tables::Phase;
 use crate::{ActuatorId, ActuatorState, Admission, Cut, IdleStop, StopReason};
 
 impl Machine {
-    /// Ends every run that has armed an actuator, stops every actuator, and lets none arm (S8).
+    /// Ends every run that has armed an actuator or is suspended, stops every actuator, and lets none arm (S8).
     pub(crate) fn engage_estop(&mut self) {
         self.estop = true;
         for run in self.run_slots() {
-            if self.runs[run.0].as_ref().is_some_and(|row| row.has_armed) {
+            if self.runs[run.0].as_ref().is_some_and(|row| row.has_armed || row.suspension.is_some()) {
                 self.cut(run, Cut::Estop);
             }
         }
         self.actuator_ids().for_each(|id| self.stop_unattended(id, StopReason::Estop));
     }
 
-    pub(crate) fn release_estop(&mut self) {
-        if std::mem::take(&mut self.estop) {
+    pub(crate) fn release_estop(&mut self) -> bool {
+        let may_release = self.estop_interlock().is_none();
+        if may_release && std::mem::take(&mut self.estop) {
             self.admission.0 += 1;
         }
+        may_release
     }
 
     pub(crate) fn is_estopped(&self) -> bool {
@@ -39,7 +41,7 @@ impl Machine {
     /// Takes an idle actuator to be moving, until it confirms a stop.
     pub(crate) fn assume_moving(&mut self, id: ActuatorId) {
         let row = &mut self.actuators[id.0];
-        if row.phase == Phase::Idle {
+        if row.phase == Phase::Idle && !row.keeps_on_abort {
             row.phase = Phase::Faulted;
             if row.linked_at.is_some() {
                 self.order_stop(id);
@@ -52,7 +54,7 @@ impl Machine {
     /// The caller has reason to doubt that it is idle, so the stop is sent even where an idle one would be skipped.
     pub(crate) fn stop_if_idle(&mut self, id: ActuatorId) -> bool {
         let row = &self.actuators[id.0];
-        let is_idle = row.state() == ActuatorState::Idle && row.linked_at.is_some();
+        let is_idle = row.state() == ActuatorState::Idle && row.linked_at.is_some() && !row.keeps_on_abort;
         if is_idle {
             self.start_stop(id, row.rules.idle == IdleStop::Confirm);
         }

@@ -2,9 +2,10 @@
 
 use std::time::Instant;
 
+use super::motion::Motion;
 use super::tables::{Phase, RunRow};
 use super::{ActuatorSet, Machine, RunSlot};
-use crate::{ActuatorId, Cut, Ending, Full, Grant, Hold, Refusal, RunSpec, StopReason};
+use crate::{ActuatorId, CommandSpec, Cut, Ending, Full, Grant, Hold, Refusal, RunSpec, StopReason};
 
 /// The gate's answer to a command that it does not refuse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +35,8 @@ impl Machine {
             deadline: spec.deadline,
             cut_at: spec.deadline,
             cut: None,
+            cut_by: None,
+            suspension: None,
             commanded: ActuatorSet::default(),
             has_armed: false,
         });
@@ -46,16 +49,20 @@ impl Machine {
         Ok(run)
     }
 
-    /// The gate. The actuator is stopped at `answer_by` unless [`Machine::answered`] comes first.
+    /// The gate. The actuator is stopped at the command's `answer_by` unless [`Machine::answered`] comes first.
     pub(crate) fn command(
         &mut self,
         run: RunSlot,
         id: ActuatorId,
-        answer_by: Instant,
+        command: &CommandSpec,
     ) -> Result<GateAnswer, Refusal> {
-        let deadline = self.check_run(run, id)?;
+        let interlocks = self.interlocks_over(id, command.allowed_by);
+        self.cut_if_tripped(run, interlocks);
+        let first_deadline = self.actuators[id.0].deadline_for(run).filter(|_| command.is_repeat);
+        let deadline = self.check_run(run, id, first_deadline)?;
+        self.refuse_if_suspended(run, interlocks)?;
         // Its timeout may have stopped the actuator already, and nothing may follow that stop (S3).
-        if answer_by <= self.now {
+        if command.answer_by <= self.now {
             self.disarm(run, id, StopReason::Timeout);
             return Err(Refusal::TimedOut);
         }
@@ -63,6 +70,8 @@ impl Machine {
         if row.linked_at.is_none() {
             return Err(if row.phase == Phase::Faulted { Refusal::Faulted } else { Refusal::Offline });
         }
+        // A run that may not move takes nothing from one that may.
+        self.wait_unless_clear(run, interlocks)?;
         self.contend(run, id)?;
 
         let row = &mut self.actuators[id.0];
@@ -73,21 +82,35 @@ impl Machine {
             }
             Phase::Stopping { .. } => return Ok(GateAnswer::Wait),
             Phase::Armed { since, .. } => since,
-            Phase::Idle | Phase::Held { .. } => self.now,
+            Phase::Held { .. } => self.now,
+            Phase::Idle => {
+                row.motion = Motion::AT_REST;
+                self.now
+            }
         };
-        row.phase = Phase::Armed { owner: run, since, until: deadline, answer_by: Some(answer_by) };
-        row.next_owner = None;
+        let answer_by = (!row.keeps_on_abort).then_some(command.answer_by);
+        row.phase = Phase::Armed { owner: run, since, until: deadline, answer_by };
+        row.motion.add(command);
+        (row.next_owner, row.reservation) = (None, None);
         row.renew_at = row.renew_at.or(row.spec.keepalive.map(|every| self.now + every));
         let grant = Grant { epoch: row.epoch, now: self.now, until: deadline };
         self.close_hold(id);
         self.run_mut(run).has_armed = true;
-        self.reserve_stop_time(run, id);
+        if first_deadline.is_none() {
+            self.reserve_stop_time(run, id);
+        }
         Ok(GateAnswer::Granted(grant))
     }
 
-    /// Returns the run's deadline if the run is fit to arm this actuator.
-    fn check_run(&mut self, run: RunSlot, id: ActuatorId) -> Result<Instant, Refusal> {
+    /// Returns the command's deadline if the run is fit to arm this actuator. A repeat keeps its `first_deadline`.
+    fn check_run(
+        &mut self,
+        run: RunSlot,
+        id: ActuatorId,
+        first_deadline: Option<Instant>,
+    ) -> Result<Instant, Refusal> {
         let RunRow { admission, deadline, .. } = *self.run_mut(run);
+        let deadline = first_deadline.or(deadline);
         if self.estop || admission != self.admission {
             self.cut(run, Cut::Estop);
         }
@@ -106,7 +129,7 @@ impl Machine {
     /// Settles who may have the actuator (S7). A run that takes it from its owner still waits for the stop.
     fn contend(&mut self, run: RunSlot, id: ActuatorId) -> Result<(), Refusal> {
         let row = &self.actuators[id.0];
-        let owner = row.owner();
+        let owner = row.assigned_to();
         let Some(other) = owner.or(row.next_owner).filter(|other| *other != run) else { return Ok(()) };
         if self.run_mut(run).priority <= self.run_mut(other).priority {
             return Err(Refusal::Busy);
@@ -128,9 +151,11 @@ impl Machine {
 
     /// The device has answered the last command. Returns `false` if the actuator was stopped first.
     pub(crate) fn answered(&mut self, run: RunSlot, id: ActuatorId) -> bool {
-        match &mut self.actuators[id.0].phase {
+        let row = &mut self.actuators[id.0];
+        match &mut row.phase {
             Phase::Armed { owner, answer_by, .. } if *owner == run => {
                 *answer_by = None;
+                row.motion.answered();
                 true
             }
             _ => false,
@@ -149,9 +174,10 @@ impl Machine {
 
     /// Stops the actuator whatever its state, and cancels its owner if that is another run.
     pub(crate) fn request_stop(&mut self, run: RunSlot, id: ActuatorId) {
-        if let Some(owner) = self.actuators[id.0].owner().filter(|owner| *owner != run) {
+        if let Some(owner) = self.actuators[id.0].assigned_to().filter(|owner| *owner != run) {
             self.cut(owner, Cut::Cancelled);
         }
+        self.actuators[id.0].reservation = None;
         self.stop_for(run, id, StopReason::Requested, self.now);
     }
 
@@ -191,6 +217,7 @@ impl Machine {
 
     /// The run has no more to do. Stops all that it owns, except what [`Machine::hold`] may leave moving.
     pub(crate) fn finish(&mut self, run: RunSlot, ending: Ending) {
+        self.abandon_resumption(run);
         for id in self.actuator_ids() {
             if ending == Ending::Failed || self.actuators[id.0].spec.hold.is_zero() {
                 self.disarm(run, id, reason_for(ending));
@@ -234,7 +261,7 @@ impl Machine {
         self.runs[run.0].as_ref()?.cut
     }
 
-    fn run_mut(&mut self, run: RunSlot) -> &mut RunRow {
+    pub(super) fn run_mut(&mut self, run: RunSlot) -> &mut RunRow {
         self.runs[run.0].as_mut().expect("a slot is named only between `begin` and `end`")
     }
 }

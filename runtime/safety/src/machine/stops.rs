@@ -25,10 +25,11 @@ impl Machine {
         }
     }
 
-    /// Stops the actuator if `run` owns it, and drops any claim that `run` has to be next.
+    /// Stops the actuator if `run` owns it, and drops any claim that `run` has to command it later.
     pub(super) fn release(&mut self, run: RunSlot, id: ActuatorId, reason: StopReason, due_at: Instant) {
         let row = &mut self.actuators[id.0];
         row.next_owner.take_if(|next_owner| *next_owner == run);
+        row.reservation.take_if(|reservation| reservation.run == run);
         if row.owner() == Some(run) {
             self.stop_for(run, id, reason, due_at);
         }
@@ -44,14 +45,19 @@ impl Machine {
         if !matches!(row.awaited_stops[run.0], Some(AwaitedStop::Pending { .. })) {
             row.awaited_stops[run.0] = Some(AwaitedStop::Pending { reason, armed_at, due_at });
         }
+        // The last command of a clean run is still meant to arrive.
+        row.must_discard |= row.keeps_on_abort && reason != StopReason::RunEnd;
         self.order_stop(id);
     }
 
-    /// Starts a stop, unless one is under way or the operator wants none while the device is idle.
+    /// Starts a stop, unless one is under way or the operator wants none: while the device is idle, or at all.
     pub(super) fn order_stop(&mut self, id: ActuatorId) {
         let row = &mut self.actuators[id.0];
         let treatment = if row.phase == Phase::Idle { row.rules.idle } else { IdleStop::Confirm };
-        if row.linked_at.is_none() || treatment == IdleStop::Skip {
+        if row.keeps_on_abort {
+            row.renew_at = None;
+            self.settle(id, None);
+        } else if row.linked_at.is_none() || treatment == IdleStop::Skip {
             row.stop_written_at = None;
             let confirmed = row.linked_at.is_none().then_some(false);
             self.settle(id, confirmed);

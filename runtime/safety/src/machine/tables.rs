@@ -4,9 +4,12 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::motion::Motion;
+use super::suspension::{Reservation, Suspension};
 use super::unattended::Unattended;
 use crate::{
     ActuatorId, ActuatorSpec, ActuatorState, Admission, Cut, Epoch, Grant, StopReason, StopReport, StopRules,
+    Trip,
 };
 
 pub(crate) const MAX_ACTUATORS: usize = u64::BITS as usize;
@@ -103,6 +106,10 @@ pub(super) enum AwaitedStop {
 pub(crate) struct ActuatorRow {
     pub(crate) spec: ActuatorSpec,
     pub(crate) rules: StopRules,
+    /// It takes no stop, so it is idle as soon as its run lets it go.
+    pub(crate) keeps_on_abort: bool,
+    /// See [`Action::Discard`](super::Action::Discard).
+    pub(super) must_discard: bool,
     /// When the link came up. `None` while it is down.
     pub(crate) linked_at: Option<Instant>,
     pub(super) phase: Phase,
@@ -115,6 +122,9 @@ pub(crate) struct ActuatorRow {
     pub(super) renew_at: Option<Instant>,
     /// The run that took this actuator by priority, and gets it once it has stopped.
     pub(super) next_owner: Option<RunSlot>,
+    pub(super) reservation: Option<Reservation>,
+    /// What it is doing while it is armed or held, and was doing if it is reserved.
+    pub(super) motion: Motion,
     pub(super) unattended: Unattended,
     /// Indexed by run slot.
     pub(super) awaited_stops: Vec<Option<AwaitedStop>>,
@@ -126,6 +136,8 @@ impl ActuatorRow {
         Self {
             spec,
             rules: StopRules::default(),
+            keeps_on_abort: false,
+            must_discard: false,
             linked_at: None,
             phase: Phase::Idle,
             epoch: Epoch::default(),
@@ -134,6 +146,8 @@ impl ActuatorRow {
             decided_by: DecidedBy::Clock,
             renew_at: None,
             next_owner: None,
+            reservation: None,
+            motion: Motion::AT_REST,
             unattended: Unattended::default(),
             awaited_stops: vec![None; max_runs],
         }
@@ -156,6 +170,29 @@ impl ActuatorRow {
         }
     }
 
+    pub(crate) fn reserved_for(&self) -> Option<RunSlot> {
+        self.reservation.map(|reservation| reservation.run)
+    }
+
+    /// Its owner, or the suspended run that keeps it.
+    pub(crate) fn assigned_to(&self) -> Option<RunSlot> {
+        self.owner().or(self.reserved_for())
+    }
+
+    /// Whether `run` has it armed, and it needs a stop.
+    pub(super) fn is_moved_by(&self, run: RunSlot) -> bool {
+        self.owner() == Some(run) && !self.keeps_on_abort
+    }
+
+    /// The deadline under which `run` last commanded it, if it is still assigned to that run.
+    pub(super) fn deadline_for(&self, run: RunSlot) -> Option<Instant> {
+        let until = match self.phase {
+            Phase::Armed { until, .. } => until,
+            _ => self.reservation?.until,
+        };
+        (self.assigned_to() == Some(run)).then_some(until)
+    }
+
     /// The stop that has gone out and that an answer from the device would confirm.
     pub(crate) fn pending_stop(&self) -> Option<Epoch> {
         (self.awaits_stop() && self.stop_written_at.is_some()).then_some(self.epoch)
@@ -172,7 +209,7 @@ impl ActuatorRow {
 
     /// Whether it may be moving, and there is a link by which to stop it.
     pub(super) fn needs_guard(&self) -> bool {
-        self.linked_at.is_some() && self.phase != Phase::Idle
+        self.linked_at.is_some() && self.phase != Phase::Idle && !self.keeps_on_abort
     }
 
     /// The permission under which it moves, if it has one.
@@ -205,6 +242,9 @@ pub(super) struct RunRow {
     /// The deadline, less the time for the stops. `None` once the run has been cut.
     pub(super) cut_at: Option<Instant>,
     pub(super) cut: Option<Cut>,
+    /// The trip behind a [`Cut::Interlock`].
+    pub(super) cut_by: Option<Trip>,
+    pub(super) suspension: Option<Suspension>,
     /// What the innermost [`Scope`](super::Scope) has commanded.
     pub(super) commanded: ActuatorSet,
     pub(super) has_armed: bool,

@@ -122,10 +122,10 @@ impl Machine {
     }
 
     pub(crate) fn has_notice(&self) -> bool {
-        !self.notices.is_empty()
+        !self.notices.is_empty() || self.interlocks.iter().any(|row| row.has_notice())
     }
 
     pub(crate) fn take_notice(&mut self) -> Option<Notice> {
-        self.notices.pop_front()
+        self.take_interlock_notice().or_else(|| self.notices.pop_front())
     }
 }

@@ -3,8 +3,8 @@ use std::time::Instant;
 use super::{HEARTBEAT, ms, spec};
 use crate::machine::{Action, ActuatorRow, GateAnswer, MAX_ACTUATORS, Machine, RunSlot};
 use crate::{
-    ActuatorId, ActuatorSpec, ActuatorState, Cut, Ending, Epoch, IdleStop, Refusal, RunSpec, StopReason,
-    StopReport, StopRules,
+    ActuatorId, ActuatorSpec, ActuatorState, CommandSpec, Cut, Ending, Epoch, IdleStop, Refusal, RunSpec,
+    StopReason, StopReport, StopRules,
 };
 
 const A: ActuatorId = ActuatorId(0);
@@ -61,7 +61,7 @@ impl Bench {
                 }
                 Action::Renew(_, grant) => self.renewals.push((self.millis(now), self.millis(grant.until))),
                 Action::AskReader(..) => self.questions.push(self.millis(now)),
-                Action::Heartbeat(_) => {}
+                Action::Heartbeat(_) | Action::Discard(_) => {}
             }
         }
     }
@@ -90,7 +90,7 @@ impl Bench {
     }
 
     fn command(&mut self, run: RunSlot, id: ActuatorId) -> Result<GateAnswer, Refusal> {
-        self.machine.command(run, id, self.at(60_000))
+        self.machine.command(run, id, &CommandSpec::new(self.at(60_000)))
     }
 
     /// A command that is granted and answered.
@@ -147,7 +147,7 @@ fn s2_the_largest_budget_sets_the_cut_and_all_stop_at_once() {
 fn s1_a_timeout_that_is_due_with_the_cut_is_a_deadline() {
     let mut bench = Bench::new([spec(50)]);
     let run = bench.begin(0, 300);
-    bench.machine.command(run, A, bench.at(250)).unwrap();
+    bench.machine.command(run, A, &CommandSpec::new(bench.at(250))).unwrap();
     bench.run_until(250);
     bench.confirm(A);
     assert_eq!(bench.report(run), (StopReason::Deadline, Some(true)));
@@ -157,7 +157,7 @@ fn s1_a_timeout_that_is_due_with_the_cut_is_a_deadline() {
 fn s2_an_unanswered_command_is_stopped_and_the_run_goes_on() {
     let mut bench = Bench::new([spec(50)]);
     let run = bench.begin(0, 1000);
-    bench.machine.command(run, A, bench.at(100)).unwrap();
+    bench.machine.command(run, A, &CommandSpec::new(bench.at(100))).unwrap();
     bench.run_until(100);
     assert!(!bench.machine.answered(run, A));
     bench.confirm(A);
@@ -315,7 +315,7 @@ fn s7_a_late_answer_to_the_last_owner_does_not_answer_the_next_ones_command() {
     bench.command(low, A).unwrap();
     bench.command(high, A).unwrap();
     bench.confirm(A);
-    bench.machine.command(high, A, bench.at(100)).unwrap();
+    bench.machine.command(high, A, &CommandSpec::new(bench.at(100))).unwrap();
     assert!(!bench.machine.answered(low, A));
     bench.run_until(100);
     assert_eq!(bench.stops, [(0, A), (100, A)]);

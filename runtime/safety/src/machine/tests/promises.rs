@@ -349,7 +349,7 @@ impl World {
         // What the clock alone has brought is written first, so that the checks below see only the command.
         self.carry_out();
         let before = self.devices[device].motion;
-        let answer = self.machine.command(slot, ActuatorId(device), answer_by);
+        let answer = self.machine.command(slot, ActuatorId(device), &crate::CommandSpec::new(answer_by));
         self.carry_out();
         if let Some(Motion::Owned { run: owner, .. }) =
             before.filter(|_| self.devices[device].motion.is_none())
@@ -397,7 +397,9 @@ impl World {
                         self.machine.stop_written(id, self.now);
                     }
                 }
-                Action::AskReader(..) => panic!("no actuator here leaves its stops to its reader"),
+                Action::AskReader(..) | Action::Discard(_) => {
+                    panic!("no actuator here leaves its stops to its reader")
+                }
                 Action::Heartbeat(moving) => *self.guard.as_mut().unwrap() = (moving, self.now),
                 Action::Renew(id, grant) => {
                     let device = &self.devices[id.0];
@@ -434,6 +436,7 @@ impl World {
                     let has_failed = std::mem::take(&mut device.hold_failed);
                     assert!(device.told || (is_well && !has_failed), "S14: a hold is closed on evidence");
                 }
+                Notice::InterlockTripped { .. } | Notice::InterlockCleared(_) => {}
                 Notice::Incident(Incident { stop, hold, interruption }) => {
                     let device = &mut self.devices[stop.actuator.0];
                     assert_eq!(device.hold.take(), hold, "S14: an incident closes its hold");

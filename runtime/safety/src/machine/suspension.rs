@@ -1,0 +1,113 @@
+//! What a trip does to a run: it is cut, or it is suspended until the interlock has cleared (S16).
+//!
+//! The machine never starts anything again. It keeps a suspended run's actuators reserved, and the run then sends
+//! its commands through the gate once more.
+
+use std::time::Instant;
+
+use super::tables::Phase;
+use super::{Machine, RunSlot};
+use crate::{Cut, InterlockId, InterlockSet, Refusal, StopReason, Trip};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Suspension {
+    /// The trip with which it began.
+    trip: Trip,
+    /// The interlocks that have yet to clear.
+    awaited: InterlockSet,
+    /// The interlocks over the command that the run is waiting to send.
+    over_command: InterlockSet,
+}
+
+/// A stopped actuator that a run keeps, to command it again after its suspension.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Reservation {
+    pub(super) run: RunSlot,
+    /// The deadline under which the motion was commanded.
+    pub(super) until: Instant,
+}
+
+impl Machine {
+    pub(crate) fn cut_by_trip(&mut self, run: RunSlot, trip: Trip) {
+        if self.cut_of(run).is_none() {
+            self.run_mut(run).cut_by = Some(trip);
+            self.cut_as_of(run, Cut::Interlock(trip.interlock), trip.at);
+        }
+    }
+
+    /// Stops all that the run has moving, until the interlock of `trip` clears. An actuator that takes no stop is
+    /// left as it is.
+    pub(super) fn suspend(&mut self, run: RunSlot, trip: Trip) {
+        if self.actuators.iter().any(|row| row.is_moved_by(run) && !row.motion.is_resumable) {
+            return self.cut_by_trip(run, trip);
+        }
+        for id in self.actuator_ids() {
+            let row = &mut self.actuators[id.0];
+            if let Phase::Armed { until, .. } = row.phase
+                && row.is_moved_by(run)
+            {
+                row.reservation = Some(Reservation { run, until });
+                self.stop_for(run, id, StopReason::Interlock, trip.at);
+            }
+        }
+        let begun =
+            Suspension { trip, awaited: InterlockSet::default(), over_command: InterlockSet::default() };
+        self.run_mut(run).suspension.get_or_insert(begun).awaited.insert(trip.interlock);
+        self.has_changed = true;
+    }
+
+    /// A suspended run sends nothing. `interlocks` are those over the command that it wanted to send.
+    pub(super) fn refuse_if_suspended(
+        &mut self,
+        run: RunSlot,
+        interlocks: InterlockSet,
+    ) -> Result<(), Refusal> {
+        let Some(suspension) = &mut self.run_mut(run).suspension else { return Ok(()) };
+        suspension.over_command = interlocks;
+        Err(Refusal::Suspended)
+    }
+
+    pub(super) fn has_waiting_command_under(&self, run: RunSlot, id: InterlockId) -> bool {
+        self.runs[run.0]
+            .as_ref()
+            .and_then(|row| row.suspension)
+            .is_some_and(|it| it.over_command.contains(id))
+    }
+
+    pub(super) fn stop_waiting_for(&mut self, id: InterlockId) {
+        for suspension in self.runs.iter_mut().flatten().filter_map(|row| row.suspension.as_mut()) {
+            suspension.awaited.remove(id);
+        }
+    }
+
+    /// The run has no more to do, so it has nothing to wait for and nothing to command again.
+    pub(super) fn abandon_resumption(&mut self, run: RunSlot) {
+        for row in &mut self.actuators {
+            row.reservation.take_if(|reservation| reservation.run == run);
+        }
+        if let Some(Suspension { awaited, over_command, .. }) = &mut self.run_mut(run).suspension {
+            (*awaited, *over_command) = Default::default();
+        }
+    }
+
+    /// Ends the run's suspension, if all that it waits for has cleared. Returns whether it may go on.
+    pub(crate) fn resume(&mut self, run: RunSlot) -> bool {
+        let row = self.run_mut(run);
+        if row.cut.is_some() || row.suspension.is_some_and(|suspension| !suspension.awaited.is_empty()) {
+            return false;
+        }
+        row.suspension = None;
+        self.has_changed = true;
+        true
+    }
+
+    /// The trip that has suspended the run. It stays after a cut, for the run's record.
+    pub(crate) fn suspended_by(&self, run: RunSlot) -> Option<Trip> {
+        Some(self.runs[run.0].as_ref()?.suspension?.trip)
+    }
+
+    /// The trip behind the run's [`Cut::Interlock`].
+    pub(crate) fn cut_by(&self, run: RunSlot) -> Option<Trip> {
+        self.runs[run.0].as_ref()?.cut_by
+    }
+}
