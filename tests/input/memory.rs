@@ -86,11 +86,17 @@ fn assert_bounded(data: String, ops: &[&str]) {
     }
 
     let holding = || motor.lines().iter().filter(|line| *line == "POS?").count();
-    let refused = wait_for("each run to hold its memory or to be refused", || {
-        let fires = home.run(&["fires", "large", "--limit", "100", "--json"]).json();
-        let fires: Vec<Value> = serde_json::from_value(fires).unwrap();
-        (fires.len() + holding() == RUNS).then_some(fires)
-    });
+    // One MCP child answers the runs one after another, so each gets a timeout of its own.
+    let (mut refused, mut settled) = (Vec::<Value>::new(), 0);
+    while settled < RUNS {
+        settled = wait_for("another run to hold its memory or to be refused", || {
+            refused =
+                serde_json::from_value(home.run(&["fires", "large", "--limit", "100", "--json"]).json())
+                    .unwrap();
+            Some(refused.len() + holding()).filter(|count| *count > settled)
+        });
+    }
+    assert_eq!(settled, RUNS);
     assert!(holding() > 0 && !refused.is_empty(), "{} of {RUNS} were refused", refused.len());
     for error in refused.iter().map(|run| &run["errors"][0]) {
         assert!(error["message"].as_str().unwrap().contains("maxTotalRunBytes"), "{error}");
