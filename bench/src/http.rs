@@ -1,4 +1,4 @@
-//! The least HTTP/1.1 there can be: one blocking connection, which is kept open.
+//! A minimal HTTP/1.1 client and server: one blocking connection, which is kept open.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};

@@ -1,4 +1,5 @@
-//! Measures a built skillrt from outside, beside its floors and its peers. `docs/performance.md` gives the method.
+//! Measures a built skillrt from outside, beside other runtimes and beside *floors*: the smallest programs that do
+//! the same job. `docs/performance.md` gives the method.
 
 mod home;
 mod http;

@@ -1,6 +1,6 @@
-//! The least MQTT 3.1.1 client there can be: one blocking socket, with no thread and no queue in between.
+//! A minimal MQTT 3.1.1 client: one blocking socket, with no thread and no queue in between.
 //!
-//! The floors are made of it, so a library's event loop would flatter whatever is compared with them.
+//! The floors use it. A library's event loop would slow them, and make skillrt look better than it is.
 
 use std::collections::HashMap;
 use std::io::{BufReader, Read, Write};

@@ -9,7 +9,7 @@ use crate::message::{Call, Lease, Refusal, Reply, Report, Request, SessionId, St
 
 /// Where a board should start its microsecond counter: three seconds short of wrapping.
 ///
-/// The wrap then happens on every bench, and not for the first time after 71 minutes in the field.
+/// The wrap then happens in every short test, and not for the first time after 71 minutes in the field.
 pub const COUNTER_START: u32 = 0u32.wrapping_sub(3_000_000);
 
 /// Lets a [`Machine`] move only under a lease.

@@ -1,4 +1,4 @@
-//! `doctor` finds each fault, gives its cure, and moves nothing.
+//! `doctor` finds each fault, says how to fix it, and moves nothing.
 
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;

@@ -33,7 +33,7 @@ fn capped(home: &Home, limits: &[&str], args: &[&str]) -> Process {
     Process::spawn(command.envs(binary.get_envs().filter_map(|(name, value)| Some((name, value?)))))
 }
 
-/// Time is counted on the processor, so that a loaded machine cannot fail a test: the kernel ends what takes longer.
+/// The limit is on processor time, which other load changes far less than elapsed time. The kernel enforces it.
 #[track_caller]
 fn assert_command_refuses(home: &Home, args: &[&str], setting: &str) {
     capped(home, &["--cpu=1"], args).wait().exited(1).says(&[setting]);

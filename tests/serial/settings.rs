@@ -1,4 +1,4 @@
-//! A bad skill, setting or entry is named with its cure, and nothing moves.
+//! A bad skill, setting or entry is named, with how to fix it, and nothing moves.
 
 use super::*;
 

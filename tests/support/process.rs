@@ -44,7 +44,7 @@ impl Process {
 
     /// Waits until a command is in a loop that asks the runtime again and again, and prints nothing meanwhile.
     ///
-    /// The kernel counts how often its main thread has blocked. A start blocks a few times, and each lap at least once.
+    /// The kernel counts how often its main thread has blocked. A start blocks a few times, and each round of the loop at least once.
     #[track_caller]
     pub(crate) fn wait_until_polling(&self) {
         const MORE_THAN_A_START: u32 = 30;

@@ -57,7 +57,7 @@ impl Relay {
         self.shared.connections.load(SeqCst)
     }
 
-    /// Holds back all traffic, and even the news that an end has closed.
+    /// Holds back all traffic, including the closing of a connection.
     pub(crate) fn stall(&self) {
         self.shared.stalled_below.store(usize::MAX, SeqCst);
     }

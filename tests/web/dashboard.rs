@@ -1,4 +1,4 @@
-//! The page in Chromium, against the real daemon. Each look leaves pictures in target/tmp/screenshots.
+//! The page in Chromium, against the real daemon. Each call of `look` saves screenshots in target/tmp/screenshots.
 
 use super::*;
 

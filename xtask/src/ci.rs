@@ -20,7 +20,7 @@ pub(crate) fn run(_: &Args) -> Result<()> {
     clippy(&["--workspace", "--all-targets"])?;
     // The small build has code of its own, where the others are left out.
     clippy(&["--package", "skillrt", "--no-default-features"])?;
-    // deny.toml holds the licences that we accept, and the arrows between our crates.
+    // deny.toml holds the licences that we accept, and which of our crates may depend on which.
     let deny = ["--workspace", "check", "--hide-inclusion-graph", "licenses", "bans", "sources"];
     toolchain::run(Command::new(cargo_tool("cargo-deny", "0.19.0")?).current_dir(root()).args(deny))?;
     toolchain::run(
@@ -42,7 +42,7 @@ fn short_campaigns() -> Result<()> {
         let binary = Target::Aarch64.build_quickly();
         firmware.join().expect("a build does not panic").and(binary)
     })?;
-    // With the tests' own selection, this has only the rig left to link, beside this program.
+    // The tests were built with the same flags, so this only links the rig. It goes into the folder of this program.
     toolchain::run(cargo().args(["build", "--locked", "--workspace", "--all-targets"]))?;
     let built = |name| env::current_exe().map(|xtask| xtask.with_file_name(name));
 

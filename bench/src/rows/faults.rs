@@ -33,7 +33,7 @@ struct Tally {
     /// From when each confirmed stop was due until its confirmation, by the runtime's clock.
     latencies: Vec<Duration>,
     unconfirmed: usize,
-    /// Those of the unconfirmed that the motor answered within the budget from their arrival.
+    /// The unconfirmed stops that the motor did answer within the budget, counted from when they reached it.
     answered_in_time: usize,
     /// Runs that drove, and then failed in any way.
     faults: usize,
@@ -148,7 +148,7 @@ fn drive(port: u16, skill: &str, lines: &Receiver<Line>, budget: Duration, count
 }
 
 impl Tally {
-    /// Holds what the runtime says of a stop against what the motor heard next.
+    /// Compares the runtime's record of a stop with what the motor received.
     fn add(&mut self, stop: &Value, lines: &Receiver<Line>, budget: Duration) -> Result<()> {
         let mut heard = iter::from_fn(|| lines.recv_timeout(WAIT_TIMEOUT).ok());
         let arrival =

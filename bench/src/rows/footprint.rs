@@ -1,4 +1,4 @@
-//! What a robot with a serial and an MQTT actuator takes of its controller: memory, wake-ups and the disk.
+//! The resources that a daemon with a serial and an MQTT actuator uses: memory, wake-ups and the disk.
 
 use std::thread;
 use std::time::Duration;

@@ -16,7 +16,7 @@ use anyhow::Result;
 use crate::Options;
 use crate::report::Row;
 
-/// Long enough for a peer's compiler to warm up, and for skillrt to trust the date of a skill's new file.
+/// Long enough for Node.js to compile its hot code, and for skillrt to stop reading a new skill file at each run.
 const WARM_UP: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

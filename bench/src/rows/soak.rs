@@ -1,4 +1,4 @@
-//! A million runs in one daemon, with cron, cuts, failures, lost links and pruning. Unlike the other rows it judges:
+//! A million runs in one daemon, with cron, cuts, failures, lost links and pruning. Unlike the other rows it can fail:
 //! it fails if anything grows, if a process is left, or if a run or a stop is unaccounted for.
 
 use std::collections::HashSet;
@@ -215,7 +215,7 @@ impl Soak {
         self.reported_stops += report["safety_stops"].as_array().map_or(0, Vec::len);
     }
 
-    /// Ends the daemon, and compares its books with what the devices were sent.
+    /// Ends the daemon, and compares its records with what the devices were sent.
     fn settle(mut self, home: &Home, daemon: Daemon) -> Result<Row> {
         home.run(&["pause"])?;
         let mut http = Connection::open(daemon.port)?;

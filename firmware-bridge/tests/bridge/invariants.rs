@@ -1,4 +1,4 @@
-//! What holds for any bytes at all. A property test and the fuzzer both come here.
+//! What holds for any bytes at all. A property test and the fuzzer both call this.
 
 use firmware_bridge::frame::{self, Deframer, HALT, Received};
 use firmware_bridge::message::{Report, Request};

@@ -1,7 +1,7 @@
 //! The hardware-in-the-loop rig: it starts the built `skillrt`, injects one fault from outside, and times the motor.
 //!
 //! It believes neither the runtime nor the firmware. A stop is judged only by the motor drivers' enable line, and
-//! the runtime's records are then held against what the rig did.
+//! the runtime's records are then compared with what the rig did.
 
 mod broker;
 mod campaign;

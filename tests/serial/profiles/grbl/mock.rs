@@ -36,7 +36,7 @@ pub(super) struct Grbl {
     pub pins: Pins,
     state: State,
     settings: HashMap<u32, f64>,
-    /// Where the machine's zero is, from where the carriage started.
+    /// The machine's zero, measured from where the carriage started.
     zero: f64,
     work_offset: f64,
     input: String,
