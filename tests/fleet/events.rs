@@ -143,6 +143,31 @@ fn a_plant_topic_fires_its_event_with_the_keys_that_the_skill_declares(broker: B
 }
 
 #[test]
+fn a_skill_reads_the_topic_and_the_payload_that_fired_it() {
+    let broker = Broker::start();
+    let mut robot =
+        Robot::on("r1", &broker, json!({ "subscriptions": [{ "topic": "plant/#", "event": "tell" }] }));
+    let headers = ["# Autonomous: true", "# Overlap: queue", "# Triggers: event: tell"];
+    let op = "$ base.label text=\"${EVENT.topic} ${EVENT.payload.bay|fallback:\"-\"} ${EVENT.payload|json}\"";
+    robot.home.skill_of("tell", &headers, &[op]);
+    robot.start_online(&broker);
+    let fleet = Dispatcher::on(&broker);
+    for payload in ["\u{feff}ON\r\n", "21.50", "[a, b]", r#"{"bay": 7}"#] {
+        fleet.0.publish("plant/1", payload);
+    }
+    wait_until("four runs", || robot.commands().len() == 4);
+    assert_eq!(
+        robot.commands(),
+        [
+            r#"SAY plant/1 - "ON""#,
+            "SAY plant/1 - 21.5",
+            r#"SAY plant/1 - "[a, b]""#,
+            r#"SAY plant/1 7 {"bay":7}"#
+        ]
+    );
+}
+
+#[test]
 fn s10_a_fault_in_the_fleets_settings_stops_the_start_and_is_named() {
     for (more, phrase) in [
         (json!({ "onBrokerLost": "cancel" }), "onBrokerLost"),

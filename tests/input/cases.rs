@@ -49,6 +49,27 @@ fn a_ten_minute_skill_does_not_take_ten_minutes() {
 }
 
 #[test]
+fn a_case_gives_and_expects_state_and_leaves_the_homes_alone() {
+    let home = Home::new();
+    let ops = [
+        "$ state.add key=trips by=${EVENT.payload.count}",
+        "$ state.delete key=bay",
+        "$ clock.sleep for=20min",
+        "$ state.set key=from value=${EVENT.topic}",
+    ];
+    let case = |trips: u32| {
+        json!({
+            "state": { "trips": 4, "bay": "B2" }, "event": { "topic": "hall/1", "payload": { "count": 2 } },
+            "expect": { "state": { "trips": trips, "bay": null, "from": "hall/1" }, "durationMs": 1_200_000 },
+        })
+    };
+    run_case(&home, &ops, case(6), &[]).exited(0);
+    run_case(&home, &ops, case(5), &[]).exited(1).says(&["state.trips", "expected 5, got 6"]);
+    run_case(&home, &ops, json!({ "state": { "": 1 }, "expect": {} }), &[]).says(&["the key is empty"]);
+    assert!(!home.path().join("state.db").exists());
+}
+
+#[test]
 fn nothing_real_is_touched() {
     let (motor, outside) = (Device::motor(), tempfile::tempdir().unwrap());
     let file = outside.path().join("made").display().to_string();

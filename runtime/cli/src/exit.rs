@@ -9,6 +9,7 @@ use skillrt_host::fronts::control::ControlError;
 use skillrt_host::home::settings::ConfigError;
 use skillrt_host::skills::approval::KeyError;
 use skillrt_host::skills::install::InstallError;
+use skillrt_host::store::StateError;
 
 use crate::context::Context;
 use crate::output;
@@ -75,6 +76,7 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
         let is_refusal = error.is::<ConfigError>()
             || error.is::<InstallError>()
             || error.is::<KeyError>()
+            || error.downcast_ref().is_some_and(|error| !matches!(error, StateError::Storage(_)))
             || matches!(error.downcast_ref(), Some(StoreError::Refused(_)))
             || matches!(error.downcast_ref(), Some(StartError::Config(_)))
             || matches!(error.downcast_ref(), Some(ControlError::Refused(_)));

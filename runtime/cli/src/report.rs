@@ -3,7 +3,7 @@
 use skillrt_host::contracts::run::{RunError, RunResult, SafetyStop, Trigger, class};
 use skillrt_host::contracts::trace::{Outcome, TraceRecord};
 use skillrt_host::diagnostics::status::{ActuatorState, ActuatorStatus, LinkState, Status};
-use skillrt_host::runs::Executed;
+use skillrt_host::runs::{Executed, Repetition};
 
 use crate::context::Context;
 use crate::exit::Exit;
@@ -22,6 +22,19 @@ pub(crate) fn run(executed: &Executed, context: &Context) -> Exit {
             output::aside([Tone::Faint.on(format!("more: skillrt trace {run_id}"))]);
         }
     });
+    if let Some((repetition, run_id)) = executed.repetition.zip(executed.run_id.as_ref()) {
+        output::aside([Tone::Warning.on(match repetition {
+            Repetition::Continues => {
+                format!("The daemon repeats this skill. To end that: skillrt cancel {run_id}")
+            }
+            Repetition::Ended => {
+                "The skill does not repeat, because of a cancel, a pause or the e-stop.".into()
+            }
+            Repetition::Once => {
+                "The skill ran once. Only the daemon repeats a skill, and only a stored, approved one.".into()
+            }
+        })]);
+    }
     Exit::success_if(result.is_clean())
 }
 

@@ -18,6 +18,9 @@ pub struct TraceRecord {
     pub skill_version: String,
     /// What started the run.
     pub trigger: Trigger,
+    /// For a skill with `# Repeat:`, which run of its series this is, counted from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lap: Option<u64>,
     /// On whose behalf it ran.
     #[serde(default)]
     pub identity: Identity,
@@ -98,6 +101,7 @@ impl TraceRecord {
             duration_ms: 0,
             reconciled: None,
             trigger,
+            lap: None,
         }
     }
 

@@ -6,7 +6,6 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use skillrt_contracts::store::StoreError;
-pub use skillrt_files::replace as write_atomically;
 
 /// Reads a text file of at most `limit` bytes, which is the value of `setting`.
 pub fn read_text(path: &Path, limit: usize, setting: &str) -> Result<String, StoreError> {

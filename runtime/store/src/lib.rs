@@ -14,11 +14,11 @@ mod wal;
 
 pub use connectors::{DataConnector, SkillConnector, SkillWriter};
 pub use data::SqliteDataStore;
-pub use file::{damaged_copies, read_text, set_aside, write_atomically};
+pub use file::{damaged_copies, read_text, set_aside};
 pub use skills::{FilesystemSkillStore, SqliteSkillStore, content_hash};
-pub use sqlite::set_aside_if_unreadable;
+pub use sqlite::{database_files, set_aside_if_unreadable};
 pub use state::{StateConnector, StateError, StateStore};
-pub use traces::{Fate, Followup, RefusedTrigger, Retention, TraceStore, new_run_id};
+pub use traces::{Followup, RefusedTrigger, Retention, TraceStore, WriteOutcome, new_run_id};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};

@@ -107,6 +107,9 @@ pub(super) fn print_review(review: &Review) {
         );
     }
     section("For", Tone::Plain, vec![how_long(review)]);
+    let repeats =
+        |ms: f64| format!("{} s after each clean run, until it is stopped or a run fails", ms / 1000.0);
+    section("Repeats", Tone::Warning, review.repeat_ms.map(repeats).into_iter().collect());
     section(
         "Started by",
         Tone::Plain,
@@ -115,9 +118,11 @@ pub(super) fn print_review(review: &Review) {
     for (title, names) in [
         ("Inputs", &review.inputs),
         ("Runs", &review.children),
+        ("Retries", &review.retries),
         ("Calls", &review.services),
         ("Starts", &review.programs),
         ("Writes", &review.files_written),
+        ("Writes state", &review.state_written),
         ("Secrets", &review.secrets),
     ] {
         let line = names.iter().map(String::as_str).collect::<Vec<_>>().join(", ");

@@ -41,6 +41,7 @@ mod serve;
 mod shell_audit;
 mod sign;
 mod sim;
+mod state;
 mod status;
 mod stop;
 mod test;
@@ -85,6 +86,7 @@ commands! {
     Pause => pause,
     Resume => resume,
     Event => event,
+    State => state,
     Fleet => fleet,
     Lint => lint,
     #[cfg(feature = "lsp")]

@@ -155,8 +155,13 @@ fn runs(status: &Status) -> Table {
     let mut table = Table::with_header(["RUN", "SKILL", "SOURCE", "STATE", "AGE"]);
     for run in &status.runs {
         let state = if run.state == RunState::Running { "running" } else { "waiting" };
+        let state = match (run.lap, run.due_in_ms) {
+            (Some(lap), Some(ms)) => format!("lap {lap} starts in {:.1} s", ms as f64 / 1e3),
+            (Some(lap), None) => format!("{state}, lap {lap}"),
+            (None, _) => state.to_owned(),
+        };
         let age = format!("{:.1} s", run.age_ms as f64 / 1e3);
-        table.row([&run.run_id, &run.skill_name, &run.source, state, &age].map(Span::from));
+        table.row([&run.run_id, &run.skill_name, &run.source, &state, &age].map(Span::from));
     }
     table
 }

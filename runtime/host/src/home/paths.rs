@@ -59,6 +59,11 @@ impl Home {
         self.root.join("state")
     }
 
+    /// The values that skills keep with `$ state.set`.
+    pub fn state_database(&self) -> PathBuf {
+        self.root.join("state.db")
+    }
+
     /// The file that latches the e-stop.
     pub fn estop_latch(&self) -> Latch {
         Latch::new(self.state_dir().join("estop"))

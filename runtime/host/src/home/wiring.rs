@@ -1,6 +1,5 @@
 //! connectors.json, checked. Reading it touches no device and opens no store.
 
-use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -45,8 +44,8 @@ pub struct Wiring {
 /// One tool that a skill calls.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ToolRef {
-    /// The name before the dot. The bare form has none.
-    pub connector: Option<Arc<str>>,
+    /// As [`Call::connector_name`](skillrt_lang::syntax::Call::connector_name) resolves it.
+    pub connector: Arc<str>,
     pub tool: Arc<str>,
 }
 
@@ -207,10 +206,9 @@ impl Wiring {
         self.is_port[index]
     }
 
-    /// The entry that takes `call`. A bare tool goes to the connector of its name, or else to `primary`.
+    /// The entry that takes `call`.
     pub(crate) fn serving(&self, call: &ToolRef) -> Option<usize> {
-        let named = |name: &str| self.entries.iter().position(|entry| entry.name() == name);
-        call.connector.as_deref().map_or_else(|| named(&call.tool).or_else(|| named("primary")), named)
+        self.entries.iter().position(|entry| *entry.name() == *call.connector)
     }
 
     /// The folder in which a change to a skill shows.
@@ -225,11 +223,7 @@ impl Wiring {
 
     /// The stores' databases, with the files that SQLite keeps beside them.
     pub(crate) fn database_files(&self) -> impl Iterator<Item = PathBuf> {
-        let with_suffix =
-            |path: &PathBuf, suffix| [path.as_os_str(), OsStr::new(suffix)].into_iter().collect::<OsString>();
-        self.databases
-            .iter()
-            .flat_map(move |path| ["", "-wal", "-shm", "-journal"].map(|end| with_suffix(path, end).into()))
+        self.databases.iter().flat_map(|path| skillrt_store::database_files(path))
     }
 
     /// Takes the outcome of starting an entry: an error that is not fatal is logged, and gives `None`.

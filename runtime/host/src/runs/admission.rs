@@ -17,11 +17,13 @@ use tokio::sync::{oneshot, watch};
 use super::execution::Executor;
 use super::incidents::Incidents;
 use super::job::{Arrival, Job, Origin, fired};
+use super::lifecycle::Verdict;
 use super::links::Links;
 use super::observers::Observers;
 use super::queue::{NoPlace, Place, Queue, Stage};
 use super::records::Records;
 use super::refusals::Refusals;
+use super::repeat::ESTOP_ENDS_SERIES;
 use super::request::{Accepted, Execute, Executed, Rejection, RunState, RunStatus, Ticket};
 use crate::home::faults::Faults;
 use crate::home::{Role, Tasks, lock};
@@ -73,6 +75,8 @@ pub(super) struct Admitted {
     /// Tells the run to start, or why it never will. Gone once it has been told.
     verdict: Option<oneshot::Sender<Result<(), Rejection>>>,
     is_cancelled: bool,
+    /// Why no lap may follow it.
+    series_end: Option<Rejection>,
 }
 
 impl Admitted {
@@ -84,6 +88,7 @@ impl Admitted {
 
     fn cancel(&mut self) {
         self.is_cancelled = true;
+        self.series_end = Some(Rejection::Cancelled);
         self.tell(Err(Rejection::Cancelled));
     }
 }
@@ -96,6 +101,7 @@ impl Runs {
         let incidents = Arc::new(Incidents {
             holds: Mutex::default(),
             failed: Mutex::default(),
+            interrupted: Mutex::default(),
             safety: safety.clone(),
             wiring: Arc::clone(&setup.wiring),
             records: records.clone(),
@@ -110,6 +116,7 @@ impl Runs {
             executor: Executor {
                 engine,
                 limits_agents: setup.limits_agents(),
+                trusts_agents: settings.policy.trust_agents,
                 safety: safety.clone(),
                 incidents: Arc::clone(&incidents),
                 tasks: tasks.clone(),
@@ -168,6 +175,8 @@ impl Runs {
             start_delay: self.setup.settings.limits.start_delay,
             arrival,
             inputs: Map::new(),
+            event_variables: Map::new(),
+            laps_before: 0,
             mechanical: false,
             role: self.role,
             trace: self.setup.settings.trace_mode,
@@ -249,7 +258,12 @@ impl Runs {
             links: Arc::clone(&job.needs.links),
             is_reserved: job.origin == Origin::Supervisor,
             stage: Stage::Arrived,
-            run: Admitted { job: Arc::clone(&job), verdict: Some(verdict), is_cancelled: false },
+            run: Admitted {
+                job: Arc::clone(&job),
+                verdict: Some(verdict),
+                is_cancelled: false,
+                series_end: None,
+            },
         };
         let displaced = state.queue.admit(place).map_err(|refusal| match refusal {
             NoPlace::Overlap => Rejection::Overlap,
@@ -266,9 +280,50 @@ impl Runs {
         Ok(ticket)
     }
 
-    /// Cancels a run, which stops what it has armed. Returns whether there was one.
+    /// Removes a run that has ended from the queue. If it was a clean lap, the next takes its place in the same step,
+    /// so that a cancel finds one or the other. Returns whether one has.
+    pub(super) fn leave_queue(self: &Arc<Self>, job: &Job, is_clean: bool) -> bool {
+        let Some((next, gap)) = is_clean.then(|| job.next_lap()).flatten() else {
+            self.rearrange(|queue| queue.remove(&job.id));
+            return false;
+        };
+        let (next, (verdict, told), mut continues) = (Arc::new(next), oneshot::channel(), false);
+        let may_start = !self.safety.status().estop;
+        self.rearrange(|queue| {
+            let Some(place) = queue.find(&job.id) else { return };
+            (place.id, place.stage) = (Arc::clone(&next.id), Stage::NotDue);
+            (place.run.job, place.run.verdict) = (Arc::clone(&next), Some(verdict));
+            let paused = self.is_paused().then_some(Rejection::Paused);
+            match place.run.series_end.take().or(paused).or((!may_start).then_some(ESTOP_ENDS_SERIES)) {
+                Some(rejection) => place.run.tell(Err(rejection)),
+                None => continues = true,
+            }
+        });
+        self.tasks.spawn(Arc::clone(self).await_lap(next, gap, told));
+        continues
+    }
+
+    /// Admits a lap that is due, in place of its place between laps. `verdict` belongs to that place.
+    pub(super) fn admit_lap(self: &Arc<Self>, lap: Job, verdict: &mut Verdict) -> Result<(), Rejection> {
+        let mut state = self.state();
+        verdict.try_recv().unwrap_or(Ok(()))?;
+        state.queue.remove(&lap.id);
+        self.enqueue(&mut state, lap).map(drop)
+    }
+
+    /// Lets no further lap start, of any series that has begun. A lap that is running goes on.
+    pub(super) fn end_series(&self, rejection: &Rejection) {
+        for place in self.state().queue.places_mut().filter(|place| place.run.job.lap().is_some()) {
+            place.run.series_end.get_or_insert_with(|| rejection.clone());
+            if place.run.job.laps_before > 0 {
+                place.run.tell(Err(rejection.clone()));
+            }
+        }
+    }
+
+    /// Cancels a run, which stops what it has armed, or the series of which it was a lap. Returns whether there was one.
     pub fn cancel(&self, run_id: &str) -> bool {
-        !self.cancel_where(|run| run.run_id == run_id).is_empty()
+        !self.cancel_where(|run| run.has_id(run_id)).is_empty()
     }
 
     /// Cancels every run, and returns their ids.
@@ -307,10 +362,11 @@ impl Runs {
         self.is_paused.load(Ordering::SeqCst)
     }
 
-    /// A pause also drops the waiting runs that it would not have admitted.
+    /// A pause also drops the waiting runs that it would not have admitted, and ends every series.
     pub(super) fn set_paused(&self, paused: bool) {
         self.is_paused.store(paused, Ordering::SeqCst);
         if paused {
+            self.end_series(&Rejection::Paused);
             let mut state = self.state();
             let held = state.queue.places_mut().filter(|place| place.run.job.is_held_by_pause());
             held.for_each(|place| place.run.tell(Err(Rejection::Paused)));
@@ -388,9 +444,8 @@ impl Runs {
 }
 
 fn describe(place: &Place<Admitted>) -> RunStatus {
-    place.run.job.describe(if place.stage >= Stage::Launching {
-        RunState::Running
-    } else {
-        RunState::Waiting
-    })
+    let job = &place.run.job;
+    let due_in = (place.stage == Stage::NotDue).then(|| job.since.saturating_duration_since(Instant::now()));
+    let state = if place.stage >= Stage::Launching { RunState::Running } else { RunState::Waiting };
+    RunStatus { due_in_ms: due_in.map(|time| time.as_millis() as u64), ..job.describe(state) }
 }

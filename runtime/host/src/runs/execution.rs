@@ -12,7 +12,7 @@ use skillrt_contracts::store::StoreError;
 use skillrt_contracts::trace::TraceRecord;
 use skillrt_engine::{Authority, Engine, LoadError, Registry, RunRequest, SkillSource};
 use skillrt_safety::{JournalEntry, RunSpec, Safety};
-use skillrt_store::{DataConnector, SkillConnector};
+use skillrt_store::{DataConnector, SkillConnector, StateConnector, StateStore};
 
 use super::incidents::Incidents;
 use super::job::{Job, Origin};
@@ -62,10 +62,11 @@ pub(crate) fn engine(
     Ok(engine.with_total_bytes(settings.limits.total_run_bytes))
 }
 
-/// What file ops never reach: the keys, and while agents are limited all that decides what runs (S13).
+/// What file ops never reach: the keys, the state, and while agents are limited all that decides what runs (S13).
 fn protected_paths(setup: &Setup) -> Vec<PathBuf> {
     let (paths, home) = (&setup.settings.paths, &setup.settings.home);
     let mut protected = vec![paths.approval_key.clone(), paths.approval_public_key.clone()];
+    protected.extend(skillrt_store::database_files(&home.state_database()));
     if setup.limits_agents() {
         protected.extend(
             [&paths.config, &paths.connectors, &paths.triggers, &paths.skills, &paths.traces]
@@ -93,6 +94,8 @@ fn registry(setup: &Setup, wired: &[RunningConnector], context: &Context) -> Res
         let data = Arc::new(DataConnector::new(Arc::clone(store)));
         DataConnector::NAMES.into_iter().for_each(|name| registry.add(name, data.clone()));
     }
+    let state = StateStore::new(setup.settings.home.state_database());
+    registry.add_state(Arc::new(StateConnector::new(Arc::new(state))));
     add_services(&mut registry, setup, context)?;
     for RunningConnector { name, connector, actuator, allowed_tools, is_device, .. } in wired {
         match actuator {
@@ -166,6 +169,8 @@ pub(super) struct Executor {
     pub engine: Engine,
     /// Whether the limits on agents apply (S13).
     pub limits_agents: bool,
+    /// `trustAgents`.
+    pub trusts_agents: bool,
     pub safety: Safety,
     pub incidents: Arc<Incidents>,
     pub tasks: Tasks,
@@ -185,7 +190,11 @@ impl Executor {
             Origin::Direct(Caller::Agent(agent)) => Some(agent),
             _ => None,
         };
-        let is_agents_own = agent.is_some() && job.skill.stored().is_none() && self.limits_agents;
+        let is_sent_by_agent = agent.is_some() && job.skill.stored().is_none();
+        let is_agents_own = is_sent_by_agent && self.limits_agents;
+        // Approved skills act on the state. A draft that the operator tries may be an agent's too.
+        let is_untrusted = (is_sent_by_agent && !self.trusts_agents)
+            || (self.limits_agents && job.skill.check_approved().is_err());
         // A run that was not seen to command a device has passed no check that such a run must pass. It stays harmless
         // even if a child of it is edited meanwhile.
         let skill = runnable(&job.skill, !is_agents_own && (job.needs.commands_device || job.mechanical))?;
@@ -193,11 +202,13 @@ impl Executor {
         let request = RunRequest {
             inputs: job.inputs.clone(),
             // The handler gets every variable, whether or not it declares them.
-            ambient: if job.origin == Origin::Supervisor { job.inputs.clone() } else { Default::default() },
+            ambient: if job.origin == Origin::Supervisor { &job.inputs } else { &job.event_variables }
+                .clone(),
             trigger: Some(job.trigger.clone()),
             caller: agent.cloned().flatten(),
             ceiling: job.ceiling,
             mechanical: job.mechanical,
+            may_write_state: !is_untrusted || job.mechanical,
             ..RunRequest::new(skill)
         };
         let spec =
@@ -219,6 +230,7 @@ impl Executor {
             outputs: result.outputs.clone(),
             errors: result.errors.clone(),
             fallbacks: result.fallbacks().to_vec(),
+            retries: result.retries().to_vec(),
             deadline_exceeded: result.deadline_exceeded,
             uncertain_effects: result.uncertain_effects.clone(),
             safety_stops: outcome.stops,

@@ -28,7 +28,8 @@ pub(crate) struct Fixture {
     stops: Arc<Mutex<usize>>,
 }
 
-struct Motor(Arc<Mutex<usize>>);
+#[derive(Default)]
+pub(super) struct Motor(Arc<Mutex<usize>>);
 
 impl Wire for Motor {
     fn command(&mut self, _: &[u8], _: Grant) -> io::Result<()> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use skillrt_contracts::run::{RunError, SafetyStop, UncertainEffect, class};
 use skillrt_contracts::trace::TraceRecord;
-use skillrt_safety::{Cut, Hold, Incident, JournalEntry, Notice, Run, Safety};
+use skillrt_safety::{ActuatorState, Cut, Hold, Incident, JournalEntry, Notice, Run, Safety};
 use tokio::sync::watch;
 
 use super::job::{Job, fired};
@@ -29,6 +29,8 @@ pub(crate) struct Incidents {
     /// The last hold of each actuator, if it has failed. It is a fault in `status` until it is reconciled, or until a
     /// later run has commanded the actuator.
     pub(super) failed: Mutex<BTreeMap<String, FailedHold>>,
+    /// For each actuator, the last run whose hold was ended by something that nobody ordered.
+    pub(super) interrupted: Mutex<BTreeMap<String, String>>,
     pub(super) safety: Safety,
     pub(super) wiring: Arc<Wiring>,
     pub(super) records: Records,
@@ -94,6 +96,12 @@ impl Incidents {
         lock(&self.holds).iter().any(|open| open.run.run_id == run_id)
     }
 
+    /// Whether a fault or an interlock has ended the hold of a run whose id `chosen` picks.
+    pub(super) fn was_hold_interrupted(self: &Arc<Self>, chosen: impl Fn(&str) -> bool) -> bool {
+        self.take_notices();
+        lock(&self.interrupted).values().any(|run_id| chosen(run_id))
+    }
+
     /// The run that has left the actuator in a hold.
     pub(crate) fn holder(&self, actuator: &str) -> Option<String> {
         let holds = lock(&self.holds);
@@ -118,7 +126,8 @@ impl Incidents {
                     _ = close(Some(hold)).and_then(|open| open.entry).inspect(JournalEntry::close)
                 }
                 Notice::InterlockTripped { trip, .. } => {
-                    tracing::warn!("{}", self.safety.describe_trip(&trip))
+                    tracing::warn!("{}", self.safety.describe_trip(&trip));
+                    self.note_stopped_by_trip(&holds);
                 }
                 Notice::InterlockCleared(id) => {
                     tracing::info!("the interlock `{}` is clear", self.safety.interlock_name(id))
@@ -130,10 +139,25 @@ impl Incidents {
         self.changes.send_replace(());
     }
 
+    /// A trip's notice comes before those of the holds that it has ended, so these are still among `holds`.
+    fn note_stopped_by_trip(&self, holds: &[OpenHold]) {
+        let actuators = self.safety.status().actuators;
+        for open in holds {
+            let name = self.safety.actuator_name(open.hold.actuator);
+            let is_moving = |state| matches!(state, ActuatorState::Held | ActuatorState::Armed);
+            if !actuators.iter().any(|actuator| actuator.name == name && is_moving(actuator.state)) {
+                lock(&self.interrupted).insert(name.to_string(), open.run.run_id.clone());
+            }
+        }
+    }
+
     fn record(self: &Arc<Self>, incident: &Incident, hold: Option<OpenHold>) {
         let actuator = self.safety.actuator_name(incident.stop.actuator).to_string();
         let (mut trace, entry) = match hold {
-            Some(OpenHold { trace, entry, .. }) => (trace, entry),
+            Some(OpenHold { run, trace, entry, .. }) => {
+                lock(&self.interrupted).insert(actuator.clone(), run.run_id);
+                (trace, entry)
+            }
             None => {
                 let trace =
                     TraceRecord { trigger: fired(ACTUATOR, actuator.clone(), None), ..runtime_trace() };
@@ -214,4 +238,68 @@ fn describe(safety: &Safety, Incident { stop, hold, interruption }: &Incident, t
     trace.safety_stops.push(skillrt_engine::stop_record(safety, stop));
     trace.completed_at_ms = clock::now_ms();
     trace.duration_ms = trace.completed_at_ms.saturating_sub(trace.fired_at_ms);
+}
+
+#[cfg(test)]
+mod tests {
+    use skillrt_safety::{ActuatorSpec, Ending, InterlockSpec, OnTrip, RunSpec, Verdict};
+
+    use super::*;
+    use crate::runs::Origin;
+    use crate::runs::fixture::{Fixture, Motor};
+
+    #[tokio::test(start_paused = true)]
+    async fn s16_a_trip_interrupts_only_the_hold_that_it_stops_even_if_it_clears_at_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let fixture = Fixture::start(&folder, Vec::new());
+        let (safety, incidents, minute) = (&fixture.safety, &fixture.runs.incidents, Duration::from_secs(60));
+        fixture.save("convey", "emit()");
+        let [belt, fan] = ["belt", "fan"].map(|name| {
+            let stop_budget = Duration::from_millis(50);
+            let spec = ActuatorSpec {
+                name: name.into(),
+                stop_budget,
+                hold: minute,
+                keepalive: None,
+                confirms: false,
+            };
+            safety.add_actuator(spec).inspect(|it| it.link_up(Box::new(Motor::default()), None)).unwrap()
+        });
+        let spec = InterlockSpec {
+            name: "curtain".into(),
+            blocks: vec![belt.id()],
+            max_age: None,
+            on_trip: OnTrip::End,
+        };
+        let curtain = safety.add_interlock(spec).unwrap();
+        curtain.report(safety.now(), Verdict::Satisfied);
+        let mut run_ids = Vec::new();
+        for actuator in [&belt, &fan] {
+            let (job, deadline) = (fixture.job("convey", Origin::Trigger), safety.now() + minute);
+            let spec = RunSpec {
+                id: Arc::clone(&job.id),
+                priority: 0,
+                deadline: Some(deadline),
+                admission: safety.admit(),
+            };
+            let run = safety.begin(spec).unwrap();
+            run.command(actuator, b"on", deadline).await.unwrap();
+            assert!(run.answered(actuator));
+            run.finish(Ending::Clean).await;
+            run.hold();
+            let (hold, trace) = (run.holds()[0], job.blank_trace());
+            lock(&incidents.holds).push(OpenHold {
+                hold,
+                run: job.describe(RunState::Running),
+                trace,
+                entry: None,
+            });
+            run_ids.push(job.id);
+        }
+
+        curtain.report(safety.now(), Verdict::Violated("clear = false"));
+        curtain.report(safety.now(), Verdict::Satisfied);
+        let interrupted = run_ids.iter().map(|id| incidents.was_hold_interrupted(|run_id| run_id == &**id));
+        assert_eq!(interrupted.collect::<Vec<_>>(), [true, false]);
+    }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use serde_json::{Map, Value};
-use skillrt_contracts::json;
+use serde_json::{Map, Value, json};
+use skillrt_contracts::json::fields_bytes;
 use skillrt_contracts::memory::Account;
 use skillrt_contracts::run::Trigger;
 use skillrt_contracts::trace::TraceRecord;
@@ -13,12 +13,14 @@ use skillrt_lang::syntax::Overlap;
 use uuid::Uuid;
 
 use super::links::Needs;
-use super::request::{Caller, Event, Execute, Params, Rejection, RunState, RunStatus};
+use super::request::{Caller, Event, EventMessage, Execute, Params, Rejection, RunState, RunStatus};
 use crate::home::settings::{Settings, TraceMode};
 use crate::home::{Role, clock};
 use crate::skills::SkillRef;
 use crate::skills::catalog::CompiledSkill;
 
+/// The variable that holds an event's message.
+const EVENT: &str = "EVENT";
 const MAX_EVENT_ID_BYTES: usize = 256;
 /// Inputs are held by the caller's request, by the job and by the engine's request.
 const INPUT_COPIES: usize = 3;
@@ -26,6 +28,7 @@ const INPUT_COPIES: usize = 3;
 const COMPILED_BYTES: usize = 48;
 
 /// One run, with all that was decided about it at its admission. It keeps the body that it was admitted with.
+#[derive(Clone)]
 pub(crate) struct Job {
     pub uuid: Uuid,
     pub id: Arc<str>,
@@ -39,6 +42,10 @@ pub(crate) struct Job {
     pub start_delay: Duration,
     pub arrival: Arrival,
     pub inputs: Map<String, Value>,
+    /// `EVENT`, if there is a message behind the run and the skill reads it.
+    pub event_variables: Map<String, Value>,
+    /// How many laps of its series have run.
+    pub laps_before: u64,
     pub mechanical: bool,
     /// What kind of process carries it out.
     pub role: Role,
@@ -93,8 +100,7 @@ impl Job {
             SkillRef::Source { text, .. } => text.len(),
             SkillRef::Stored(_) => 0,
         };
-        job.memory
-            .keep(source_bytes * COMPILED_BYTES + json::fields_bytes(&execute.inputs) * INPUT_COPIES)?;
+        job.memory.keep(source_bytes * COMPILED_BYTES + fields_bytes(&execute.inputs) * INPUT_COPIES)?;
         Ok(Self {
             inputs: execute.inputs.clone(),
             mechanical: execute.mechanical,
@@ -111,8 +117,33 @@ impl Job {
             return Err(Rejection::BadId);
         }
         let inputs = match_params(&self.skill, event.params, event.matching)?;
-        self.memory.keep(json::fields_bytes(&inputs) * INPUT_COPIES)?;
-        Ok(Self { inputs, event_id: event.id, expires_at_ms: event.expires_at_ms, via: event.via, ..self })
+        // An input that is called `EVENT` keeps its own value.
+        let is_read = self.skill.program().is_ok_and(|it| it.slot(EVENT).is_some() && !it.has_input(EVENT));
+        let variable = |EventMessage { topic, payload }| {
+            (EVENT.to_owned(), json!({ "topic": topic, "payload": payload }))
+        };
+        let event_variables = event.message.filter(|_| is_read).map(variable).into_iter().collect();
+        self.memory.keep((fields_bytes(&inputs) + fields_bytes(&event_variables)) * INPUT_COPIES)?;
+        Ok(Self {
+            inputs,
+            event_variables,
+            event_id: event.id,
+            expires_at_ms: event.expires_at_ms,
+            via: event.via,
+            ..self
+        })
+    }
+
+    /// Which lap it is, counted from 1, if another is to follow a clean run. Only a skill that the operator can
+    /// disable repeats, and an alert never does.
+    pub(super) fn lap(&self) -> Option<u64> {
+        let repeats = self.skill.header().repeat.is_some()
+            && self.role == Role::Daemon
+            && !self.mechanical
+            && self.origin != Origin::Supervisor
+            && self.skill.stored().is_some()
+            && self.skill.check_approved().is_ok();
+        repeats.then_some(self.laps_before + 1)
     }
 
     /// The instant from which it is too late to start. An alert is never too late.
@@ -148,7 +179,11 @@ impl Job {
         match (&self.origin, self.skill.header().overlap) {
             _ if self.mechanical => Overlap::Parallel,
             (Origin::Supervisor, _) => Overlap::Parallel,
+            (_, Some(Overlap::Parallel)) => Overlap::Parallel,
+            // The rule was applied when its series began.
+            _ if self.laps_before > 0 => Overlap::Queue,
             (_, Some(declared)) => declared,
+            (_, None) if self.lap().is_some() => Overlap::Skip,
             (Origin::Trigger, None) if self.needs.can_arm => Overlap::Skip,
             (_, None) => Overlap::Parallel,
         }
@@ -164,6 +199,8 @@ impl Job {
             age_ms: self.since.elapsed().as_millis() as u64,
             event_id: self.event_id.clone(),
             via: self.via.clone(),
+            lap: self.lap(),
+            due_in_ms: None,
         }
     }
 
@@ -171,6 +208,7 @@ impl Job {
     pub(super) fn blank_trace(&self) -> TraceRecord {
         let mut trace =
             TraceRecord::new(self.id.to_string(), self.skill.name().to_owned(), self.trigger.clone());
+        trace.lap = self.lap();
         // The reference's `execute` records no version. It has no daemon behind it and no machine to move.
         let is_versioned = self.origin != Origin::Direct(Caller::Operator)
             || self.needs.can_arm

@@ -15,11 +15,11 @@ use super::job::{Job, Origin};
 use super::observers::Subject;
 use super::queue::Stage;
 use super::records::error_summary;
-use super::request::{Executed, Finished, Rejection};
+use super::request::{Executed, Finished, Rejection, Repetition};
 use crate::home::clock;
 use crate::home::settings::TraceMode;
 
-type Verdict = oneshot::Receiver<Result<(), Rejection>>;
+pub(super) type Verdict = oneshot::Receiver<Result<(), Rejection>>;
 
 impl Runs {
     /// The task of one admitted run. Every run ends here, however it ends.
@@ -43,8 +43,14 @@ impl Runs {
             // Boxed, so that a run that only waits for its turn does not hold an interpreter's memory.
             self.launch(&job, Box::pin(run())).await
         };
-        let finished = self.finish(&job, ran.await, entry.clone());
-        self.rearrange(|queue| queue.remove(&job.id));
+        let mut finished = self.finish(&job, ran.await, entry.clone());
+        let is_clean = finished.executed.result.is_clean();
+        finished.executed.repetition = match self.leave_queue(&job, is_clean) {
+            true => Some(Repetition::Continues),
+            false if !is_clean || job.mechanical || job.skill.header().repeat.is_none() => None,
+            false if job.lap().is_some() => Some(Repetition::Ended),
+            false => Some(Repetition::Once),
+        };
         self.changed();
         let _ = ended.send(finished);
     }
@@ -94,7 +100,12 @@ impl Runs {
         run.await
     }
 
-    fn finish(&self, job: &Job, ran: Result<Ran, Rejection>, entry: Option<JournalEntry>) -> Finished {
+    pub(super) fn finish(
+        &self,
+        job: &Job,
+        ran: Result<Ran, Rejection>,
+        entry: Option<JournalEntry>,
+    ) -> Finished {
         let rejection = ran.as_ref().err().cloned();
         let Ran { result, mut trace, armed, memory } = ran.unwrap_or_else(|rejection| {
             let result = rejection.as_result(job.skill.stored_name(), job.mechanical);
@@ -120,7 +131,10 @@ impl Runs {
             None => self.record(job, trace, armed, entry),
         };
         let (run_id, has_template) = (Some(job.id.to_string()), job.skill.has_template());
-        Finished { executed: Executed { run_id, result, has_template, traced, _memory: memory }, rejection }
+        Finished {
+            executed: Executed { run_id, result, has_template, traced, repetition: None, _memory: memory },
+            rejection,
+        }
     }
 
     /// Traces the run if it must be (S9) or was asked to be, and says whether it is.
@@ -135,7 +149,8 @@ impl Runs {
             TraceMode::On => true,
             TraceMode::Off => false,
             TraceMode::Sample => {
-                (job.uuid.as_u128() as u32) % 100 < self.setup.settings.trace_sample_percent.into()
+                // These bits of the id are random, also from lap to lap.
+                ((job.uuid.as_u128() >> 48) as u32) % 100 < self.setup.settings.trace_sample_percent.into()
             }
         };
         let is_traced = is_wanted || armed || (failed && !job.mechanical);

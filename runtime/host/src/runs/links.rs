@@ -16,7 +16,7 @@ use crate::skills::catalog::CompiledSkill;
 const STOP_LINK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The connectors that a run may call, by their places among the entries.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Needs {
     pub links: Arc<[usize]>,
     /// The actuators among them that its source is seen to command.

@@ -18,6 +18,7 @@ mod queue;
 pub(crate) mod records;
 pub(crate) mod recovery;
 mod refusals;
+mod repeat;
 mod request;
 mod safety;
 mod unstopped;
@@ -30,7 +31,8 @@ pub(crate) use links::Links;
 pub(crate) use operator::{LatchCounts, restore_estop};
 pub use operator::{Operator, store_latch};
 pub use request::{
-    Accepted, Caller, Event, Execute, Executed, Params, Rejection, RunState, RunStatus, Ticket,
+    Accepted, Caller, Event, EventMessage, Execute, Executed, Params, Rejection, Repetition, RunState,
+    RunStatus, Ticket,
 };
 pub(crate) use safety::start_safety;
 pub use safety::{GUARD_ARGUMENT, become_init, guard_main};

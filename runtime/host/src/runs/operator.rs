@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use skillrt_safety::{Latch, Safety};
 
 use super::admission::Runs;
+use super::repeat::ESTOP_ENDS_SERIES;
 use crate::home::faults::Faults;
 use crate::home::{Home, Role, lock};
 
@@ -70,6 +71,7 @@ impl Operator {
         let mut counts = lock(&self.counts);
         counts.estops += 1;
         self.safety.engage_estop();
+        self.runs.end_series(&ESTOP_ENDS_SERIES);
     }
 
     pub(crate) fn counts(&self) -> LatchCounts {
@@ -153,7 +155,7 @@ impl Operator {
         self.until_stopped().await;
     }
 
-    /// LatchCounts all triggers, also across a restart. Runs that have started go on; those that wait are dropped.
+    /// Holds all triggers, also across a restart. Runs that have started go on; those that wait are dropped.
     pub async fn pause(self: &Arc<Self>) -> io::Result<()> {
         self.start_pause().await.map_err(explain("triggers are paused, but a restart would resume them"))
     }

@@ -31,6 +31,8 @@ pub(super) struct Place<T> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stage {
+    /// It is a lap that is not due yet. It holds back only later runs of its own skill.
+    NotDue,
     /// It has not yet looked at its links.
     Arrived,
     /// One of its links is not open yet.
@@ -118,6 +120,7 @@ impl<T> Queue<T> {
                 continue;
             }
             match place.stage {
+                Stage::NotDue => {}
                 Stage::Arrived => return None,
                 Stage::Ready if !place.links.iter().any(|link| awaited.contains(link)) => return Some(index),
                 _ => awaited.extend(place.links.iter()),

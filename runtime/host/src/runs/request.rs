@@ -76,9 +76,24 @@ pub struct Executed {
     pub has_template: bool,
     /// Whether a trace of it is stored, or on its way to the disk.
     pub traced: bool,
+    /// What follows a clean run of a skill with `# Repeat:`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repetition: Option<Repetition>,
     /// Counts the result against `maxTotalRunBytes` until it is dropped.
     #[serde(skip)]
     pub(super) _memory: Option<Account>,
+}
+
+/// What follows a clean run of a skill with `# Repeat:`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Repetition {
+    /// The daemon will start another lap. The run's id cancels the series.
+    Continues,
+    /// Nothing, because of a cancel, a pause or the e-stop.
+    Ended,
+    /// Nothing, because only a daemon repeats, and only a skill that is stored and approved.
+    Once,
 }
 
 impl Executed {
@@ -92,6 +107,7 @@ impl Executed {
             result: rejection.as_result(name, execute.mechanical),
             has_template: false,
             traced: false,
+            repetition: None,
             _memory: None,
         }
     }
@@ -112,6 +128,18 @@ pub struct Event {
     pub expires_at_ms: Option<u64>,
     /// The front that it came through, for a front that must find its own runs again.
     pub via: Option<String>,
+    /// The message or the reading behind it, if there is one.
+    #[serde(skip)]
+    pub message: Option<EventMessage>,
+}
+
+/// What a skill reads as `${EVENT.topic}` and `${EVENT.payload}`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct EventMessage {
+    /// The MQTT topic of a message, or the `connector.tool` of a reading.
+    pub topic: String,
+    /// The message, parsed if it is JSON, or the reading.
+    pub payload: Value,
 }
 
 impl Event {
@@ -178,6 +206,7 @@ impl Ticket {
                 result: Rejection::Closing.as_result(None, false),
                 has_template: false,
                 traced: false,
+                repetition: None,
                 _memory: None,
             },
         }
@@ -214,13 +243,26 @@ pub struct RunStatus {
     /// The front that the event came through.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub via: Option<String>,
+    /// For a skill with `# Repeat:`, which run of its series this is, counted from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lap: Option<u64>,
+    /// Between two laps, the time until this one is due.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub due_in_ms: Option<u64>,
+}
+
+impl RunStatus {
+    /// Whether `run_id` is its own id, or that of another lap of its series.
+    pub fn has_id(&self, run_id: &str) -> bool {
+        self.run_id == run_id || (self.lap.is_some() && super::repeat::is_same_series(&self.run_id, run_id))
+    }
 }
 
 /// Whether a run has started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RunState {
-    /// It waits for its links or its turn.
+    /// It waits for its links or its turn, or is a lap that is not due yet.
     Waiting,
     /// Its clock is running.
     Running,
@@ -297,6 +339,9 @@ pub enum Rejection {
     /// The run was cancelled while it waited.
     #[error("the run was cancelled before it started")]
     Cancelled,
+    /// The next lap of a skill with `# Repeat:` is not started. The text says why.
+    #[error("it does not repeat, because {0}")]
+    RepeatEnded(&'static str),
     /// The process is about to exit.
     #[error("the runtime is shutting down")]
     Closing,
@@ -324,6 +369,7 @@ impl Rejection {
             Self::Unreachable { .. } => "unreachable",
             Self::Unjournalled => "unjournalled",
             Self::Cancelled => "cancelled",
+            Self::RepeatEnded(_) => "repeat-ended",
             Self::Closing => "closing",
         }
     }

@@ -108,7 +108,7 @@ async fn save(tasks: &Tasks, faults: &Faults, file: PathBuf, mut spans: watch::R
             served: spans.borrow_and_update().iter().map(seconds).collect(),
         };
         let (file, text) = (file.clone(), serde_json::json!(served).to_string());
-        let saved = tasks.blocking(move || skillrt_store::write_atomically(&file, text.as_bytes())).await;
+        let saved = tasks.blocking(move || skillrt_files::replace(&file, text.as_bytes())).await;
         faults.set("cron", saved.err());
     }
 }

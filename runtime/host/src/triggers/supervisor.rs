@@ -14,7 +14,7 @@ use skillrt_contracts::run::{RunResult, class};
 use skillrt_contracts::store::StoreError;
 use skillrt_contracts::trace::{Outcome, TraceRecord};
 use skillrt_store::traces::FiresFilter;
-use skillrt_store::{Fate, Followup};
+use skillrt_store::{Followup, WriteOutcome};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -68,8 +68,8 @@ impl Observer for Alerts {
         };
         if followup.alert {
             let stored = Arc::clone(&self.stored);
-            followup.also_tell(Box::new(move |outcome| {
-                if outcome == Fate::Stored {
+            followup.add_completion(Box::new(move |outcome| {
+                if outcome == WriteOutcome::Stored {
                     stored.notify_one();
                 }
             }));

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::change::Change;
-use super::{Completion, Fate};
+use super::{Completion, WriteOutcome};
 
 /// The writer may hold as much again.
 const CAPACITY_BYTES: usize = 4 << 20;
@@ -30,10 +30,10 @@ pub(super) struct Pending {
 }
 
 impl Pending {
-    pub(super) fn notify(&mut self, fate: Fate) {
-        let is_repeat = fate == Fate::Delayed && std::mem::replace(&mut self.is_delayed, true);
+    pub(super) fn notify(&mut self, outcome: WriteOutcome) {
+        let is_repeat = outcome == WriteOutcome::Delayed && std::mem::replace(&mut self.is_delayed, true);
         if let Some(done) = self.done.as_mut().filter(|_| !is_repeat) {
-            done(fate);
+            done(outcome);
         }
     }
 

@@ -74,7 +74,7 @@ impl Default for Retention {
 
 /// What became of a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum WriteOutcome {
     /// It is on the disk.
     Stored,
     /// It could not be written yet, and waits. One of the other two follows, unless the process ends.
@@ -83,8 +83,8 @@ pub enum Fate {
     Dropped,
 }
 
-/// Hears a record's fate, and of a delay before it. It runs on the writer's thread or the caller's, and must not block.
-pub type Completion = Box<dyn FnMut(Fate) + Send>;
+/// Hears a record's outcome, and of a delay before it. It runs on the writer's thread or the caller's, and must not block.
+pub type Completion = Box<dyn FnMut(WriteOutcome) + Send>;
 
 /// What is committed together with a trace, and who hears of it.
 #[derive(Default)]
@@ -98,13 +98,13 @@ pub struct Followup {
 }
 
 impl Followup {
-    /// Has `done` hear the record's fate too, after whoever hears it already.
-    pub fn also_tell(&mut self, mut done: Completion) {
+    /// Has `done` hear the record's outcome too, after whoever hears it already.
+    pub fn add_completion(&mut self, mut done: Completion) {
         self.done = Some(match self.done.take() {
             None => done,
-            Some(mut first) => Box::new(move |fate| {
-                first(fate);
-                done(fate);
+            Some(mut first) => Box::new(move |outcome| {
+                first(outcome);
+                done(outcome);
             }),
         });
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::backlog::{Backlog, Pending};
 use super::change::Change;
 use super::database::Database;
-use super::{Completion, Fate, Retention, StorageStatus, writer};
+use super::{Completion, Retention, StorageStatus, WriteOutcome, writer};
 use crate::lock;
 
 /// Under a steady stream, commits are this far apart. After a quiet spell, the first record is committed at once.
@@ -101,7 +101,7 @@ impl Queue {
     fn count_as_lost(mut state: MutexGuard<'_, State>, dropped: Vec<Pending>) {
         state.status.dropped += dropped.len() as u64;
         drop(state);
-        dropped.into_iter().for_each(|mut pending| pending.notify(Fate::Dropped));
+        dropped.into_iter().for_each(|mut pending| pending.notify(WriteOutcome::Dropped));
     }
 
     /// Drops the task if too many are waiting.

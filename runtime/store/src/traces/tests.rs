@@ -53,11 +53,11 @@ fn record_all(store: &TraceStore, traces: impl IntoIterator<Item = TraceRecord>)
     traces.into_iter().for_each(|trace| store.record(trace, Followup::default()));
 }
 
-fn record_and_listen(store: &TraceStore, trace: TraceRecord) -> mpsc::Receiver<Fate> {
+fn record_and_listen(store: &TraceStore, trace: TraceRecord) -> mpsc::Receiver<WriteOutcome> {
     let (tell, heard) = mpsc::channel();
     store.record(
         trace,
-        Followup { done: Some(Box::new(move |fate| _ = tell.send(fate))), ..Followup::default() },
+        Followup { done: Some(Box::new(move |outcome| _ = tell.send(outcome))), ..Followup::default() },
     );
     heard
 }
@@ -88,7 +88,7 @@ async fn a_trace_comes_back_as_recorded_and_shares_the_text_of_its_ops() {
     let mut looped = uncertain("a", 1000);
     looped.ops.push(op("drive", Some("base"), 3, 70_000));
     looped.outputs.insert("text".into(), json!({ "z": "ü\0", "a": [0.1] }));
-    assert_eq!(record_and_listen(&store, looped.clone()).recv(), Ok(Fate::Stored));
+    assert_eq!(record_and_listen(&store, looped.clone()).recv(), Ok(WriteOutcome::Stored));
     record_all(&store, [clean("b", 2000)]);
 
     let store = restart(&folder, store).await;
@@ -239,13 +239,13 @@ async fn s4_a_stalled_writer_blocks_nobody_and_failures_keep_their_room() {
         |number: u64| TraceRecord { emissions: vec!["x".repeat(50_000)], ..clean(&number.to_string(), 1) };
     record_all(&store, (0..100).map(bulky));
 
-    assert_eq!(record_and_listen(&store, bulky(100)).try_recv(), Ok(Fate::Dropped));
+    assert_eq!(record_and_listen(&store, bulky(100)).try_recv(), Ok(WriteOutcome::Dropped));
     let failure =
         record_and_listen(&store, TraceRecord { emissions: bulky(0).emissions, ..uncertain("failure", 1) });
     let StorageStatus { dropped, queued, .. } = store.status();
     assert!(dropped > 1 && dropped + queued as u64 == 102);
     drop(release);
-    assert_eq!(failure.recv(), Ok(Fate::Stored));
+    assert_eq!(failure.recv(), Ok(WriteOutcome::Stored));
 }
 
 #[tokio::test]
@@ -254,11 +254,11 @@ async fn s9_on_a_full_disk_a_record_waits_and_the_fault_clears_by_itself() {
     store.query(|db| db.query_row("PRAGMA max_page_count = 1", [], |_| Ok(()))).await.unwrap();
     let bulky = TraceRecord { emissions: vec!["x".repeat(50_000)], ..clean("late", 1) };
 
-    let fates = record_and_listen(&store, bulky);
-    assert_eq!(fates.recv(), Ok(Fate::Delayed));
+    let outcomes = record_and_listen(&store, bulky);
+    assert_eq!(outcomes.recv(), Ok(WriteOutcome::Delayed));
     assert!(store.status().fault.unwrap().contains("disk is full. Records waiting to be stored: 1"));
     store.query(|db| db.query_row("PRAGMA max_page_count = 9999", [], |_| Ok(()))).await.unwrap();
-    assert_eq!(fates.recv(), Ok(Fate::Stored));
+    assert_eq!(outcomes.recv(), Ok(WriteOutcome::Stored));
     assert_eq!(store.status(), StorageStatus::default());
 }
 
@@ -345,7 +345,7 @@ async fn a_file_from_a_newer_version_is_left_alone() {
     let (folder, store) = new_store();
     store.query(|db| db.pragma_update(None, "user_version", 99)).await.unwrap();
     let store = restart(&folder, store).await;
-    assert_eq!(record_and_listen(&store, clean("a", 1)).recv(), Ok(Fate::Delayed));
+    assert_eq!(record_and_listen(&store, clean("a", 1)).recv(), Ok(WriteOutcome::Delayed));
     assert!(store.status().fault.unwrap().contains("newer skillrt"));
     assert!(store.event_ids().await.first_run("any").is_err(), "a repeat could not be told from a new event");
     store.close().await;

@@ -1,6 +1,6 @@
 //! The one thread that owns the trace database.
 
-use super::Fate;
+use super::WriteOutcome;
 use super::backlog::Pending;
 use super::change::Change;
 use super::database::Database;
@@ -25,9 +25,9 @@ fn commit(queue: &Queue, database: &mut Database, mut batch: Vec<Pending>, is_la
     queue.report(database);
     if is_stored {
         queue.committed(Vec::new(), Vec::new());
-        return batch.iter_mut().for_each(|pending| pending.notify(Fate::Stored));
+        return batch.iter_mut().for_each(|pending| pending.notify(WriteOutcome::Stored));
     }
-    batch.iter_mut().for_each(|pending| pending.notify(Fate::Delayed));
+    batch.iter_mut().for_each(|pending| pending.notify(WriteOutcome::Delayed));
     if is_last {
         batch.retain(|pending| !database.hand_over(&pending.change));
         warn_of_unstored(&batch, database.is_owner());
@@ -39,7 +39,7 @@ fn commit(queue: &Queue, database: &mut Database, mut batch: Vec<Pending>, is_la
 
 /// These are warnings, because they do not change the outcome of the command, such as a stop, that is ending.
 fn warn_of_unstored(batch: &[Pending], has_journal: bool) {
-    // Whoever awaits the fate of a run or an event id holds the journal's entry for it.
+    // Whoever awaits the outcome of a run or an event id holds the journal's entry for it.
     let is_journalled = |pending: &&Pending| {
         has_journal
             && pending.is_awaited()

@@ -18,6 +18,9 @@ pub(super) fn heading(trace: &TraceRecord, timeline: &Timeline) -> Vec<Line> {
     let version = version.map(|version| format!(", version {version}")).unwrap_or_default();
     row("skill", Tone::Strong.on(format!("{}{version}", trace.skill_name)));
     row("run", (&trace.trace_id).into());
+    if let Some(lap) = trace.lap {
+        row("lap", lap.to_string().into());
+    }
     let waited =
         (timeline.waited_ms >= 10.0).then(|| format!("; started {} later", time(timeline.waited_ms)));
     let (when, cause) = (local_time(trace.fired_at_ms), report::cause(&trace.trigger));
@@ -42,6 +45,11 @@ pub(super) fn ending(trace: &TraceRecord, timeline: &Timeline, all: bool) -> Vec
     let fallbacks =
         trace.fallbacks.iter().map(|it| format!("in {}, to {}: {}", it.target, it.value, it.reason));
     tell(Tone::Warning, "fell back", fallbacks.collect());
+    let retries = trace
+        .retries
+        .iter()
+        .map(|it| format!("{}, attempt {} of {}: {}", it.skill, it.attempt, it.attempts, it.reason));
+    tell(Tone::Warning, "retried", retries.collect());
     tell(Tone::Strong, "stop", timeline.stops.iter().map(stop).collect());
     let errors = trace.errors.iter().map(|error| {
         let cure = error.remediation.as_ref().map(|cure| format!("\n{cure}"));

@@ -44,7 +44,7 @@ pub(crate) async fn answer(host: &Host, request: Request, requester: Requester) 
         Request::Resume => outcome(host.operator.resume(requester.latch_counts).await.map(Value::from)),
         Request::Cancel { run_id } => {
             let cancelled = match run_id {
-                Some(id) => host.runs.cancel_where(|run| id == run.run_id),
+                Some(id) => host.runs.cancel_where(|run| run.has_id(&id)),
                 None => host.runs.cancel_all(),
             };
             host.runs.until_ended(&cancelled).await;

@@ -18,7 +18,7 @@ use super::messages::{Progress, Refusal, Report};
 use super::{Fleet, VIA, deploy};
 use crate::fronts::Host;
 use crate::home::settings::TraceMode;
-use crate::runs::{Accepted, Event, Params, Rejection, fired};
+use crate::runs::{Accepted, Event, EventMessage, Params, Rejection, fired};
 use crate::skills::declarations::EVENT;
 
 /// How long the events behind a duplicate wait for the disk.
@@ -45,7 +45,12 @@ pub(super) async fn work(host: Host, fleet: Arc<Fleet>) {
             Purpose::Event => replies.push(fire(&host, &fleet, &queued, read_event).await),
             Purpose::Plant => {
                 for name in fleet.settings.events_of(&queued.message.topic) {
-                    replies.push(fire(&host, &fleet, &queued, |payload| read_plant(name, payload)).await);
+                    replies.push(
+                        fire(&host, &fleet, &queued, |payload| {
+                            read_plant(name, &queued.message.topic, payload)
+                        })
+                        .await,
+                    );
                 }
             }
         }
@@ -135,12 +140,19 @@ pub(super) fn read_event(payload: &[u8]) -> Result<Event, Refusal> {
         matching: Params::Declared,
         id,
         expires_at_ms: expires_at_ms.map(|time| time as u64),
-        via: None,
+        ..Event::default()
     })
 }
 
 /// A payload that is no object, such as `1` or `ON`, has no keys, and fills no variable.
-pub(super) fn read_plant(name: &str, payload: &[u8]) -> Result<Event, Refusal> {
-    let params = if inbox::is_object(payload) { inbox::parse(payload)? } else { Map::new() };
-    Ok(Event { name: name.to_owned(), params, matching: Params::Loose, ..Event::default() })
+pub(super) fn read_plant(name: &str, topic: &str, payload: &[u8]) -> Result<Event, Refusal> {
+    let payload: Value = if inbox::is_object(payload) {
+        inbox::parse(payload)?
+    } else {
+        let as_text = |_| String::from_utf8_lossy(payload).trim_end_matches(['\r', '\n']).into();
+        serde_json::from_slice(payload).unwrap_or_else(as_text)
+    };
+    let params = payload.as_object().cloned().unwrap_or_default();
+    let message = Some(EventMessage { topic: topic.to_owned(), payload });
+    Ok(Event { name: name.to_owned(), params, matching: Params::Loose, message, ..Event::default() })
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use skillrt_connectors::mqtt::Delivery;
 use skillrt_store::traces::Completion;
-use skillrt_store::{Fate, Followup, TraceStore, traces};
+use skillrt_store::{Followup, TraceStore, WriteOutcome, traces};
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, Notify};
 use tokio_util::sync::CancellationToken;
@@ -74,7 +74,7 @@ impl Reporter {
         }
         let (fleet, links, mut unsent) = (self.fleet.clone(), self.links.clone(), Some(report));
         let done = move |outcome| match (fleet.clone(), outcome, unsent.take()) {
-            (Some(fleet), Fate::Stored, _) => fleet.outbox.filled.notify_one(),
+            (Some(fleet), WriteOutcome::Stored, _) => fleet.outbox.filled.notify_one(),
             // A full disk is no reason for the fleet to hear nothing. The whole report follows once it is stored.
             (Some(fleet), _, Some(report)) => drop(links.spawn(async move {
                 let _turn = fleet.outbox.turn.lock().await;
@@ -98,7 +98,7 @@ impl Observer for Reporter {
         if is_reported {
             let (payload, done) = self.prepare(Report::finished(event_id.map(str::to_owned), trace));
             followup.report = Some(payload);
-            followup.also_tell(done);
+            followup.add_completion(done);
         }
     }
 

@@ -65,7 +65,7 @@ impl Cancel {
 
     fn names_run(&self, run: &RunStatus) -> bool {
         match self {
-            Self::Run(run_id) => run.run_id == *run_id,
+            Self::Run(run_id) => run.has_id(run_id),
             Self::Event(_) => self.names_event(run.event_id.as_deref()),
             Self::Fleet => run.via.as_deref() == Some(VIA),
             Self::All => true,

@@ -13,7 +13,7 @@ use skillrt_contracts::run::{RunError, Trigger};
 use skillrt_contracts::trace::{Outcome, TraceRecord};
 use skillrt_safety::{Journal, JournalEntry};
 use skillrt_store::traces::Completion;
-use skillrt_store::{Fate, Followup, TraceStore};
+use skillrt_store::{Followup, TraceStore, WriteOutcome};
 use uuid::Uuid;
 
 pub(super) use self::notes::Started;
@@ -69,7 +69,7 @@ impl Records {
                 // Clean runs must not fill the journal, for then nothing could move. This one has only the queue.
                 entry.close();
             }
-            followup.also_tell(self.close_once_stored(entry));
+            followup.add_completion(self.close_once_stored(entry));
         }
         self.traces.record(trace, followup);
     }
@@ -112,7 +112,7 @@ impl Records {
                 let subject = Subject::Waited { alert, report };
                 let mut followup =
                     self.followup(&Record { trace: &trace, event_id: event_id.as_deref(), subject });
-                followup.also_tell(done);
+                followup.add_completion(done);
                 self.traces.record(*trace, followup);
             }
         }
@@ -133,12 +133,12 @@ impl Records {
     fn close_once_stored(&self, entry: JournalEntry) -> Completion {
         let records = self.clone();
         Box::new(move |outcome| match outcome {
-            Fate::Stored => entry.close(),
-            Fate::Delayed => {}
-            Fate::Dropped if entry.is_open() => {
+            WriteOutcome::Stored => entry.close(),
+            WriteOutcome::Delayed => {}
+            WriteOutcome::Dropped if entry.is_open() => {
                 drop(records.tasks.spawn(records.clone().resume_when_there_is_room(entry.clone())));
             }
-            Fate::Dropped => {}
+            WriteOutcome::Dropped => {}
         })
     }
 

@@ -41,7 +41,7 @@ impl KeyFiles {
         }
         let public = read_private(&self.private)?.verifying_key();
         let pem = public.to_public_key_pem(LineEnding::LF).map_err(|error| unusable(&self.public, error))?;
-        skillrt_store::write_atomically(&self.public, pem.as_bytes())
+        skillrt_files::replace(&self.public, pem.as_bytes())
             .map_err(|error| unusable(&self.public, error))?;
         Ok(true)
     }

@@ -45,7 +45,8 @@ pub fn lint(setup: &Setup, source: &str) -> LintReport {
     LintReport::of(setup, &parse(setup, source), environment::from_files(setup))
 }
 
-/// The errors that bar an approval although only the wiring shows them: a wait that cannot work, and a stop that
+/// The errors that bar an approval although only the wiring shows them: a wait or a built-in call that cannot
+/// work, and a stop that
 /// would be skipped. The other errors of the kind fail at their op, where a skill may mean to catch them.
 pub(crate) fn motion_errors(catalog: &Catalog, wiring: &Wiring, parsed: &Parsed) -> Vec<Diagnostic> {
     let environment = Environment {
@@ -54,7 +55,9 @@ pub(crate) fn motion_errors(catalog: &Catalog, wiring: &Wiring, parsed: &Parsed)
         ..Environment::default()
     };
     let mut errors = skillrt_lang::lint::errors(parsed, &environment);
-    errors.retain(|error| matches!(error.rule, "invalid-until" | "overlap-not-chosen"));
+    errors.retain(|error| {
+        matches!(error.rule, "invalid-until" | "invalid-builtin-call" | "overlap-not-chosen")
+    });
     errors
 }
 

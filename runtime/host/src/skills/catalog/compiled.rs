@@ -68,7 +68,7 @@ impl CompiledSkill {
         let mut parsed = skillrt_lang::parse_with(source, catalog.limits);
         let surface = Surface::of(&parsed.skill);
         let call = |call: &&skillrt_lang::syntax::Call| ToolRef {
-            connector: call.connector.as_ref().map(|name| name.value.as_str().into()),
+            connector: call.connector_name().into(),
             tool: call.tool.value.as_str().into(),
         };
         let mut calls: Vec<ToolRef> = surface.calls.iter().map(call).collect();

@@ -53,7 +53,7 @@ fn a_skill_reaches_what_its_children_call_even_through_a_cycle() {
     let shelf = Shelf::new();
     shelf.write("a", "", "execute_skill(name=\"b\")");
     shelf.write("b", "", "$ base.drive speed=1\n    execute_skill(name=\"a\")");
-    let drive = ToolRef { connector: Some("base".into()), tool: "drive".into() };
+    let drive = ToolRef { connector: "base".into(), tool: "drive".into() };
     assert_eq!(shelf.catalog.reach_of(&shelf.get("a")), Reach { calls: [drive].into(), is_open: false });
     shelf.write("b", "# Vars: NEXT", "execute_skill(name=\"${NEXT}\")");
     assert!(shelf.catalog.reach_of(&shelf.get("a")).is_open);

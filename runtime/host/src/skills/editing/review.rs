@@ -26,6 +26,10 @@ pub struct Review {
     pub longest_run_ms: Option<f64>,
     /// Whether that is the ceiling.
     pub bound_by_ceiling: bool,
+    /// Its `# Repeat:`: how long after a clean run the daemon starts it again.
+    pub repeat_ms: Option<f64>,
+    /// The children that are given `attempts=`, each with that argument.
+    pub retries: BTreeSet<String>,
     /// Its `# Priority:`.
     pub priority: i32,
     /// What starts it, each as `cron: ...` or `event: ...`.
@@ -38,6 +42,8 @@ pub struct Review {
     pub programs: BTreeSet<String>,
     /// The files that it writes, as the source names them.
     pub files_written: BTreeSet<String>,
+    /// The keys of the state that it changes, as the source names them.
+    pub state_written: BTreeSet<String>,
     /// The secrets that it uses.
     pub secrets: BTreeSet<String>,
 }
@@ -104,6 +110,7 @@ impl Review {
         Self {
             longest_run_ms: longest.map(milliseconds),
             bound_by_ceiling: longest != deadline,
+            repeat_ms: header.repeat.as_ref().map(|gap| milliseconds(gap.value)),
             priority: header.priority,
             triggers: triggers.collect(),
             inputs: header.inputs().map(|input| input.value.clone()).collect(),
@@ -114,8 +121,15 @@ impl Review {
     /// Takes in one skill's own ops, and returns the children that it names.
     fn add(&mut self, name: &str, skill: &Skill, entries: &[Entry]) -> Vec<String> {
         for (_, op) in skill.ops() {
-            if let OpKind::Call(call) = &op.kind {
-                self.add_call(name, call, &op.body, entries);
+            match &op.kind {
+                OpKind::Call(call) => self.add_call(name, call, &op.body, entries),
+                OpKind::ExecuteSkill { name: child, arguments, .. } => {
+                    let attempts = arguments.iter().find(|argument| argument.name.value == "attempts");
+                    self.retries.extend(
+                        attempts.map(|it| format!("{} (attempts={})", child.text, it.value.template.text)),
+                    );
+                }
+                _ => {}
             }
         }
         let surface = Surface::of(skill);
@@ -128,12 +142,13 @@ impl Review {
     }
 
     fn add_call(&mut self, skill: &str, call: &Call, op: &str, entries: &[Entry]) {
-        let named = |name: &str| entries.iter().find(|entry| entry.name() == name);
-        let entry =
-            named(call.connector_name()).or_else(|| named("primary").filter(|_| call.connector.is_none()));
+        let entry = entries.iter().find(|entry| entry.name() == call.connector_name());
+        if let Some(builtin) = call.builtin.as_ref().filter(|_| entry.is_none()) {
+            let key = call.argument("key").filter(|_| builtin.is_mutation);
+            return self.state_written.extend(key.map(|key| key.value.template.text.clone()));
+        }
         let Some(entry) = entry.filter(|entry| entry.is_device() || entry.motion().is_some()) else {
-            let is_sleep = entry.is_none() && call.connector_name() == "clock";
-            self.services.extend((!is_sleep).then(|| call.connector_name().to_owned()));
+            self.services.insert(call.connector_name().to_owned());
             return;
         };
         let tool = call.tool.value.as_str();

@@ -4,11 +4,12 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde_json::{Map, Value, json};
 use skillrt_contracts::connector::ToolSpec;
 use skillrt_contracts::store::StoreError;
 use skillrt_engine::{Authority, Engine, LoadError, Outcome, Registry, RunRequest, Skill, SkillSource};
 use skillrt_safety::{Actuator, ActuatorSpec, RunSpec, Safety};
-use skillrt_store::{DataConnector, SkillConnector};
+use skillrt_store::{DataConnector, SkillConnector, StateConnector, StateStore};
 use tokio::runtime::{Builder, Handle};
 
 use super::Suite;
@@ -26,6 +27,8 @@ const CEILING: Duration = Duration::from_secs(3600);
 pub(super) struct Played {
     pub outcome: Outcome,
     pub script: Script,
+    /// As the run has left it.
+    pub state: Map<String, Value>,
     /// The real time after which the run was given up, if it was.
     pub given_up_after: Option<Duration>,
 }
@@ -34,6 +37,7 @@ pub(super) fn play(suite: &Suite, case: &Case, time_limit: Duration) -> Played {
     let runtime = Builder::new_current_thread().enable_time().start_paused(true).build();
     let runtime = runtime.expect("a runtime with only a clock needs nothing from the system");
     let (safety, script) = (runtime.block_on(async { Safety::simulated(1) }), Shared::default());
+    let state = Arc::new(case.state_store().expect("it was tried when the file was read"));
     let (running, ended) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
         let safety = &safety;
@@ -41,19 +45,31 @@ pub(super) fn play(suite: &Suite, case: &Case, time_limit: Duration) -> Played {
             let is_late = ended.recv_timeout(time_limit) == Err(mpsc::RecvTimeoutError::Timeout);
             is_late.then(|| safety.shut_down()).map(|()| time_limit)
         });
-        let outcome = runtime.block_on(run(suite, case, safety, &script));
+        let outcome = runtime.block_on(run(suite, case, safety, &script, &state));
         drop(running);
         let given_up_after = watcher.join().expect("the watcher does not panic");
-        Played { outcome, script: std::mem::take(&mut lock(&script)), given_up_after }
+        Played {
+            outcome,
+            script: std::mem::take(&mut lock(&script)),
+            state: state.list().unwrap_or_default(),
+            given_up_after,
+        }
     })
 }
 
-async fn run(suite: &Suite, case: &Case, safety: &Safety, script: &Shared) -> Outcome {
+async fn run(
+    suite: &Suite,
+    case: &Case,
+    safety: &Safety,
+    script: &Shared,
+    state: &Arc<StateStore>,
+) -> Outcome {
     let settings = &suite.setup.settings;
     let mut setup = settings.engine_setup();
     let ceiling = case.ceiling_ms.map(|ms| Duration::from_millis(ms.get().into()));
     setup.policy.ceiling = Some(ceiling.or(settings.ceiling).unwrap_or(CEILING));
     setup.connectors = registry(suite, case, safety, script).await;
+    setup.connectors.add_state(Arc::new(StateConnector::new(Arc::clone(state))));
     setup.stand_in = Some(Arc::new(StandIn::service(None, script)));
     setup.skills = Arc::new(Neighbours(Arc::clone(&suite.skills)));
     setup.environment = secret_markers(&suite.skills).collect();
@@ -61,7 +77,8 @@ async fn run(suite: &Suite, case: &Case, safety: &Safety, script: &Shared) -> Ou
     if let Some(ms) = case.estop_at_ms {
         at(ms, safety, Safety::engage_estop);
     }
-    let request = RunRequest { inputs: case.inputs.clone(), ..RunRequest::new(suite.skill.clone()) };
+    let ambient = case.event.iter().map(|event| ("EVENT".to_owned(), json!(event))).collect();
+    let request = RunRequest { inputs: case.inputs.clone(), ambient, ..RunRequest::new(suite.skill.clone()) };
     let priority = request.skill.program.priority.into();
     let spec = RunSpec { id: RUN_ID.into(), priority, deadline: None, admission: safety.admit() };
     let run = safety.begin(spec).expect("this is the only run");

@@ -6,9 +6,10 @@ use std::path::Path;
 
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use skillrt_lang::program::Program;
+use skillrt_store::{StateError, StateStore};
 
 use crate::home::settings::{ConfigError, JsonFile, likely_meant};
 
@@ -16,7 +17,7 @@ const VERSION: u64 = 1;
 const CURE: &str = "see `skillrt test --help`, and docs/testing.md";
 
 /// What `expect` may hold. For a list of records, the keys that each may have.
-const EXPECTED: [(&str, &[&str]); 8] = [
+const EXPECTED: [(&str, &[&str]); 9] = [
     ("calls", &["tool", "args", "atMs"]),
     ("stops", &["connector", "reason", "confirmed", "atMs"]),
     ("errors", &["class", "message", "target"]),
@@ -24,6 +25,7 @@ const EXPECTED: [(&str, &[&str]); 8] = [
     ("transcript", &[]),
     ("outputs", &[]),
     ("returns", &[]),
+    ("state", &[]),
     ("durationMs", &[]),
 ];
 
@@ -46,6 +48,11 @@ pub(super) struct Declared {
 pub(super) struct Case {
     #[serde(default)]
     pub inputs: Map<String, Value>,
+    /// What `$ state.get` finds when the run starts.
+    #[serde(default)]
+    pub state: Map<String, Value>,
+    /// The message or the reading behind the run.
+    pub event: Option<CaseEvent>,
     /// By the tool as a skill spells it.
     #[serde(default)]
     pub replies: IndexMap<String, Vec<Reply>>,
@@ -53,6 +60,23 @@ pub(super) struct Case {
     pub estop_at_ms: Option<u32>,
     pub cancel_at_ms: Option<u32>,
     pub expect: Map<String, Value>,
+}
+
+/// What the skill reads as `${EVENT.topic}` and `${EVENT.payload}`.
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CaseEvent {
+    #[serde(default)]
+    topic: String,
+    payload: Value,
+}
+
+impl Case {
+    /// A store that holds the case's `state`.
+    pub(super) fn state_store(&self) -> Result<StateStore, StateError> {
+        let store = StateStore::in_memory()?;
+        self.state.iter().try_for_each(|(key, value)| store.set(key, value)).map(|()| store)
+    }
 }
 
 #[derive(Clone, Deserialize)]
@@ -121,6 +145,8 @@ impl CaseFile {
         }
         for (name, case) in &file.cases {
             file.check_expectations(name, case)?;
+            case.state_store()
+                .map_err(|error| file.json.error(&["cases", name, "state"], error.to_string(), CURE))?;
             case.replies.iter().try_for_each(|(tool, replies)| file.check_replies(name, tool, replies))?;
         }
         Ok(file)

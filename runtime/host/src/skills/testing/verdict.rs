@@ -13,7 +13,7 @@ const QUOTED_CHARACTERS: usize = 300;
 type Found = (Vec<String>, String);
 
 /// What the run did, in the shape of `expect`.
-pub(super) fn actual(Played { outcome, script, .. }: &Played) -> Value {
+pub(super) fn actual(Played { outcome, script, state, .. }: &Played) -> Value {
     let result = &outcome.result;
     let stop = |stop: &SafetyStop| {
         let at_ms = stop.timeline.map(|times| times.written_ms.unwrap_or(times.cut_ms) as u64);
@@ -29,6 +29,7 @@ pub(super) fn actual(Played { outcome, script, .. }: &Played) -> Value {
         "transcript": result.transcript,
         "outputs": result.outputs,
         "returns": result.final_vars,
+        "state": state,
         "durationMs": outcome.duration.as_millis() as u64,
     })
 }
@@ -67,6 +68,7 @@ pub(super) fn differences(case: &Case, played: &Played, actual: &Value) -> Vec<F
 }
 
 /// An object is checked for the keys that are expected of it, a list whole, and an error's message for a part.
+/// A key of the state that is expected to be null may be absent.
 fn compare(expected: &Value, actual: Option<&Value>, keys: &mut Vec<String>, found: &mut Vec<Found>) {
     let mut descend = |key: String, expected: Option<&Value>, actual: Option<&Value>| {
         keys.push(key);
@@ -90,6 +92,7 @@ fn compare(expected: &Value, actual: Option<&Value>, keys: &mut Vec<String>, fou
         (Value::String(part), Some(Value::String(message)))
             if matches!(&keys[..], [_, list, _, key] if list == "errors" && key == "message")
                 && message.contains(part) => {}
+        (Value::Null, None) if matches!(&keys[..], [_, part, _] if part == "state") => {}
         _ if Some(expected) == actual => {}
         _ => {
             found.push((keys.clone(), format!("expected {}, got {}", quoted(Some(expected)), quoted(actual))))

@@ -17,10 +17,10 @@ pub(super) const RULES: &[Rule] = &[
     error(
         "misspelt-limit",
         misspelt_limit,
-        "A comment that looks like a slip for `# Deadline:` or `# Timeout:`.",
+        "A comment that looks like a misspelling of `# Deadline:` or `# Timeout:`.",
     ),
     error("invalid-cron", invalid_cron, "A cron expression that cannot be read."),
-    warning("misspelt-header", misspelt_header, "A comment that looks like a slip for another header."),
+    warning("misspelt-header", misspelt_header, "A comment that looks like a misspelling of another header."),
     warning(
         "legacy-frontmatter-header",
         legacy_header,
@@ -30,7 +30,7 @@ pub(super) const RULES: &[Rule] = &[
     warning(
         "vars-space-separated",
         spaced_defaults,
-        "A default in `# Vars:` that swallows the next `NAME=`.",
+        "A default in `# Vars:` with no comma before the next `NAME=`.",
     ),
     warning("draft-with-trigger", draft_with_trigger, "Triggers on a draft, which do not fire."),
     warning("cron-day-and-weekday", day_and_weekday, "A cron expression that sets both day fields."),

@@ -30,7 +30,7 @@ pub(super) const RULES: &[Rule] = &[
     advice(
         "object-iteration-advisory",
         iterated_result,
-        "A loop over a whole result, which may wrap its list.",
+        "A loop over a whole result, where the list may be in one of its fields.",
     ),
     advice("remote-result-needs-parse", length_of_result, "`length` of a whole result, which may be text."),
     advice(

@@ -40,7 +40,12 @@ pub(super) async fn execute(host: &Host, run: Run, caller: Option<&str>) -> Answ
     };
     let caller = Caller::Agent(caller.map(str::to_owned));
     let request = Execute { inputs, mechanical, caller, ..Execute::new(skill) };
-    answer(host.runs.execute(request).await.result)
+    let executed = host.runs.execute(request).await;
+    let mut result = answer(&executed.result)?;
+    if let Some(repetition) = executed.repetition {
+        (result["repetition"], result["run_id"]) = (json!(repetition), json!(executed.run_id));
+    }
+    Ok(result)
 }
 
 #[derive(Deserialize)]
@@ -49,9 +54,10 @@ pub(super) struct Cancel {
 }
 
 pub(super) async fn cancel(host: &Host, Cancel { run_id }: Cancel) -> Answer {
-    let cancelled = host.runs.cancel(&run_id);
+    let runs = host.runs.cancel_where(|run| run.has_id(&run_id));
+    let cancelled = !runs.is_empty();
     if cancelled {
-        host.runs.until_ended(std::slice::from_ref(&run_id)).await;
+        host.runs.until_ended(&runs).await;
         let stopped = host.status().check_no_stop_failed();
         stopped.map_err(|moving| failed(format!("the run is cancelled, but {moving}")))?;
     }

@@ -7,7 +7,8 @@
  * @property {boolean} estop
  * @property {boolean} paused
  * @property {boolean} clock_set
- * @property {{run_id: string, skill_name: string, source: string, state: string, age_ms: number}[]} runs
+ * @property {{run_id: string, skill_name: string, source: string, state: string, age_ms: number, lap?: number,
+ *   due_in_ms?: number}[]} runs
  * @property {Connector[]} connectors
  * @property {string[]} faults
  * @property {number} not_stored

@@ -70,7 +70,9 @@ function connectors(status) {
 function activeRuns(status) {
   const rows = status.runs.map((run) => [
     [h("a", { href: route(["skills", run.skill_name]) }, run.skill_name), h("small", {}, run.source)],
-    `${run.state}, since ${moment(Date.now() - run.age_ms)}`,
+    run.due_in_ms === undefined
+      ? `${run.state}${run.lap ? ` lap ${run.lap}` : ""}, since ${moment(Date.now() - run.age_ms)}`
+      : `repeats: lap ${run.lap} starts in ${duration(run.due_in_ms)}`,
     h("button", { type: "button", onclick: () => post(api("runs", run.run_id, "cancel")) }, "Cancel"),
   ]);
   return table(["Skill", "State", ""], rows, "Nothing is running.");

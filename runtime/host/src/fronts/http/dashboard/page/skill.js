@@ -13,6 +13,9 @@ import { stateBadge, tagChips } from "./skills.js";
  * @property {boolean} runs_any_skill
  * @property {number | null} longest_run_ms
  * @property {boolean} bound_by_ceiling
+ * @property {number | null} repeat_ms
+ * @property {string[]} retries
+ * @property {string[]} state_written
  * @property {number} priority
  * @property {string[]} triggers
  * @property {string[]} children
@@ -72,12 +75,15 @@ function reach({ summary, review }) {
         "Longest run",
         longest === null ? "No limit" : duration(longest) + (review.bound_by_ceiling ? " (the ceiling)" : ""),
       ],
+      ["Repeats", review.repeat_ms !== null && `${duration(review.repeat_ms)} after each clean run, until stopped`],
       ["Priority", review.priority !== 0 && review.priority],
       ["Inputs", names(review.inputs)],
       ["Runs skills", names(review.children)],
+      ["Retries", names(review.retries)],
       ["Calls", names(review.services)],
       ["Starts programs", names(review.programs)],
       ["Writes files", names(review.files_written)],
+      ["Writes state", names(review.state_written)],
       ["Uses secrets", names(review.secrets)],
     ]),
   ];
