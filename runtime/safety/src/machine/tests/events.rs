@@ -6,6 +6,17 @@ pub(super) const RUNS: usize = 4;
 pub(super) const DEVICES: usize = 3;
 /// The device that has a hold time.
 pub(super) const HOLDING: usize = 1;
+/// One more actuator, which takes no stop.
+pub(super) const GRIPPER: usize = DEVICES;
+pub(super) const SENSORS: usize = 4;
+
+/// What a command is to the interlocks.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Kind {
+    pub(super) tool: usize,
+    pub(super) allowed_by: [bool; SENSORS],
+    pub(super) is_resumable: bool,
+}
 
 #[derive(Clone, Debug)]
 pub(super) enum Event {
@@ -24,6 +35,19 @@ pub(super) enum Event {
         run: usize,
         device: usize,
         timeout_ms: u64,
+        kind: Kind,
+    },
+    Grip {
+        run: usize,
+    },
+    /// The run ends its suspension if it may, and sends its commands again.
+    Resume {
+        run: usize,
+    },
+    Reading {
+        sensor: usize,
+        age_ms: u64,
+        is_good: bool,
     },
     Answer {
         run: usize,
@@ -92,13 +116,23 @@ pub(super) fn event() -> impl Strategy<Value = Event> {
     use Event::*;
     let mostly = || prop::bool::weighted(0.85);
     let pair = || (0..RUNS, 0..DEVICES);
+    let kind = (0..2_usize, prop::array::uniform(prop::bool::weighted(0.3)), mostly())
+        .prop_map(|(tool, allowed_by, is_resumable)| Kind { tool, allowed_by, is_resumable });
     prop_oneof![
         60 => (0..40_u64).prop_map(Wait),
         10 => (0..120_u64).prop_map(Stall),
         4 => Just(Admit),
         130 => (0..RUNS, 0..3_i64, prop::option::weighted(0.95, 0..900_u64), mostly())
             .prop_map(|(run, priority, deadline_ms, fresh)| Begin { run, priority, deadline_ms, queued: !fresh }),
-        260 => (pair(), 0..300_u64).prop_map(|((run, device), timeout_ms)| Command { run, device, timeout_ms }),
+        260 => (pair(), 0..300_u64, kind)
+            .prop_map(|((run, device), timeout_ms, kind)| Command { run, device, timeout_ms, kind }),
+        25 => (0..RUNS).prop_map(|run| Grip { run }),
+        120 => (0..RUNS).prop_map(|run| Resume { run }),
+        50 => (0..SENSORS, prop_oneof![3 => Just(0), 1 => 0..200_u64])
+            .prop_map(|(sensor, age_ms)| Reading { sensor, age_ms, is_good: true }),
+        // The later sensors are those that make a run wait.
+        20 => (prop_oneof![0..SENSORS, 2..SENSORS], 0..200_u64)
+            .prop_map(|(sensor, age_ms)| Reading { sensor, age_ms, is_good: false }),
         120 => pair().prop_map(|(run, device)| Answer { run, device }),
         10 => pair().prop_map(|(run, device)| Disarm { run, device }),
         10 => pair().prop_map(|(run, device)| RequestStop { run, device }),

@@ -1,8 +1,13 @@
-//! The machine on a virtual clock. `examples` pins single behaviours; `promises` searches for a broken one.
+//! The machine on a virtual clock. `examples`, `interlocks` and `keep` pin single behaviours;
+//! `promises` searches for a broken one.
 
+mod bench;
 mod events;
 mod examples;
+mod interlocks;
+mod keep;
 mod promises;
+mod sensors;
 
 use std::time::Duration;
 

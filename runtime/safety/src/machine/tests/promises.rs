@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::events::{DEVICES, Event, HOLDING, RUNS, event};
+use super::events::{DEVICES, Event, GRIPPER, HOLDING, Kind, RUNS, SENSORS, event};
+use super::sensors::Sensor;
 use super::{HEARTBEAT, ms, spec};
 use crate::machine::{Action, ActuatorRow, ActuatorSet, GateAnswer, Machine, RunSlot, Scope};
 use crate::{
-    ActuatorId, ActuatorSpec, ActuatorState, Admission, Cut, Ending, Epoch, Grant, Hold, Incident, Notice,
-    RunSpec, StopReason,
+    ActuatorId, ActuatorSpec, ActuatorState, Admission, CommandSpec, Cut, Ending, Epoch, Grant, Hold,
+    Incident, InterlockId, InterlockState, Notice, OnTrip, RunSpec, StopReason, Verdict,
 };
 
 /// Whose command a device is carrying out.
@@ -27,6 +28,10 @@ struct Device {
     linked: bool,
     jammed: bool,
     motion: Option<Motion>,
+    /// The commands that it may be carrying out, or was when it was last stopped.
+    commands: Vec<CommandSpec>,
+    /// The motion that its last stop ended.
+    stopped: Option<Motion>,
     /// The last stop that was tried, and whether it got through.
     stop: (Epoch, bool),
     /// Whether the runtime has proof that the device is stopped, or was until its present command.
@@ -63,6 +68,7 @@ struct World {
     machine: Machine,
     now: Instant,
     devices: Vec<Device>,
+    sensors: [Sensor; SENSORS],
     runs: [Option<ModelRun>; RUNS],
     /// What the guard was last told, and when.
     guard: Option<(ActuatorSet, Instant)>,
@@ -73,6 +79,9 @@ struct World {
     commands: usize,
     /// How many incidents there have been: without a hold, and with one.
     incidents: [usize; 2],
+    /// How many commands were sent again, and how many were sent under a tripped interlock.
+    repeats: usize,
+    allowed: usize,
 }
 
 impl World {
@@ -92,6 +101,8 @@ impl World {
                 linked: false,
                 jammed: false,
                 motion: None,
+                commands: Vec::new(),
+                stopped: None,
                 stop,
                 proven: false,
                 stop_owed: false,
@@ -101,7 +112,15 @@ impl World {
                 told: false,
             }
         });
+        let gripper = machine.add_actuator(ActuatorRow::new(spec(10), RUNS)).unwrap();
+        machine.keep_on_abort(gripper);
+        machine.link_up(gripper);
+        let sensors = Sensor::all();
+        sensors.iter().for_each(|sensor| assert_eq!(machine.add_interlock(&sensor.spec), Ok(sensor.id)));
         let mut world = Self {
+            sensors,
+            repeats: 0,
+            allowed: 0,
             queued: (machine.admit(), 0),
             machine,
             now,
@@ -114,11 +133,16 @@ impl World {
             commands: 0,
             incidents: [0; 2],
         };
-        world.repair();
+        world.repair_devices();
         world
     }
 
     fn repair(&mut self) {
+        (0..SENSORS).for_each(|sensor| self.step(Event::Reading { sensor, age_ms: 0, is_good: true }));
+        self.repair_devices();
+    }
+
+    fn repair_devices(&mut self) {
         if self.guard.is_none() {
             self.step(Event::Guard { up: true });
         }
@@ -139,7 +163,7 @@ impl World {
             Event::Repair => self.repair(),
             Event::LeaveHold { run } => {
                 self.step(Event::Begin { run, priority: 0, deadline_ms: Some(500), queued: false });
-                self.step(Event::Command { run, device: HOLDING, timeout_ms: 100 });
+                self.step(Event::Command { run, device: HOLDING, timeout_ms: 100, kind: Kind::default() });
                 self.step(Event::Answer { run, device: HOLDING });
                 self.step(Event::Finish { run, clean: true });
             }
@@ -179,6 +203,8 @@ impl World {
                 self.begin(run, priority, deadline_ms, queued)
             }
             Event::Command { run, .. }
+            | Event::Grip { run }
+            | Event::Resume { run }
             | Event::Answer { run, .. }
             | Event::Disarm { run, .. }
             | Event::RequestStop { run, .. }
@@ -215,6 +241,14 @@ impl World {
                     assert_eq!(self.devices[device].motion, None, "S14: a cancel ends a hold");
                 }
             }
+            Event::Reading { sensor, age_ms, is_good } => {
+                let (at, verdict) = (
+                    self.now - ms(age_ms),
+                    if is_good { Verdict::Satisfied } else { Verdict::Violated("open") },
+                );
+                self.machine.report_reading(InterlockId(sensor), at, verdict);
+                self.sensors[sensor].report(self.now, at, is_good);
+            }
             Event::Jam { device, jammed } => self.devices[device].jammed = jammed,
             Event::Link { device, up } => {
                 self.note_fault(device);
@@ -250,8 +284,9 @@ impl World {
                 self.estop = true;
             }
             Event::Estop { engage: false } => {
-                self.machine.release_estop();
-                self.releases += u32::from(std::mem::take(&mut self.estop));
+                if self.machine.release_estop() {
+                    self.releases += u32::from(std::mem::take(&mut self.estop));
+                }
             }
             Event::StopAll => {
                 self.machine.stop_all();
@@ -287,15 +322,28 @@ impl World {
     fn bring_for_run(&mut self, run: usize, slot: RunSlot, event: Event) {
         let model = self.runs[run].as_mut().unwrap();
         match event {
-            Event::Command { device, timeout_ms, .. } => {
-                self.command(run, slot, device, self.now + ms(timeout_ms))
+            Event::Command { device, timeout_ms, kind: Kind { tool, allowed_by, is_resumable }, .. } => {
+                let allowed_by = (0..SENSORS).filter(|sensor| allowed_by[*sensor]).map(InterlockId).collect();
+                let command = CommandSpec {
+                    tool,
+                    allowed_by,
+                    is_resumable,
+                    ..CommandSpec::new(self.now + ms(timeout_ms))
+                };
+                self.command(run, slot, device, command)
             }
+            Event::Grip { .. } => self.grip(run, slot),
+            Event::Resume { .. } => self.resume(run, slot),
             Event::Answer { device, .. } => {
                 if self.machine.answered(slot, ActuatorId(device)) {
                     let Some(Motion::Owned { answer_by, .. }) = &mut self.devices[device].motion else {
                         panic!("a command that was stopped counts as answered");
                     };
                     *answer_by = None;
+                    let commands = &mut self.devices[device].commands;
+                    let last = commands.pop().unwrap();
+                    commands.retain(|earlier| earlier.tool != last.tool);
+                    commands.push(last);
                 }
             }
             Event::Disarm { device, .. } => self.machine.disarm(slot, ActuatorId(device), StopReason::Error),
@@ -345,11 +393,65 @@ impl World {
         }
     }
 
-    fn command(&mut self, run: usize, slot: RunSlot, device: usize, answer_by: Instant) {
+    fn resume(&mut self, run: usize, slot: RunSlot) {
+        self.carry_out();
+        if !self.machine.resume(slot) {
+            return;
+        }
+        for device in 0..DEVICES {
+            if self.machine.actuators()[device].reserved_for() == Some(slot) {
+                let last = *self.devices[device].commands.last().unwrap();
+                assert!(self.is_permitted(device, &last), "S16: a run waits until its interlocks are clear");
+                self.command(
+                    run,
+                    slot,
+                    device,
+                    CommandSpec { answer_by: self.now + ms(100), is_repeat: true, ..last },
+                );
+            }
+        }
+    }
+
+    fn grip(&mut self, run: usize, slot: RunSlot) {
+        let (command, before) =
+            (CommandSpec::new(self.now + ms(100)), self.machine.actuators()[GRIPPER].owner());
+        if let Ok(answer) = self.machine.command(slot, ActuatorId(GRIPPER), &command) {
+            assert_ne!(answer, GateAnswer::Wait, "there is no stop to wait for");
+            self.check_grant(run, GRIPPER, &command, before);
+        }
+    }
+
+    fn is_permitted(&self, device: usize, command: &CommandSpec) -> bool {
+        self.sensors.iter().all(|sensor| sensor.permits(self.now, device, command))
+    }
+
+    /// `before` is the run that had the device.
+    fn check_grant(&self, run: usize, device: usize, command: &CommandSpec, before: Option<RunSlot>) {
+        let model = self.runs[run].as_ref().unwrap();
+        assert_eq!(self.machine.cut_of(model.slot), None, "S3: a cut run commands nothing");
+        if let Some(other) =
+            self.runs.iter().flatten().find(|other| Some(other.slot) == before && other.slot != model.slot)
+        {
+            assert!(
+                model.priority > other.priority && self.machine.cut_of(other.slot).is_some(),
+                "S7: one owner"
+            );
+        }
+        assert!(
+            !self.estop && model.releases_seen == self.releases,
+            "S8: nothing from before the release arms"
+        );
+        assert!(self.is_permitted(device, command), "S16: no command passes an interlock that is not clear");
+        assert_eq!(self.machine.suspended_by(model.slot), None, "S16: a suspended run commands nothing");
+    }
+
+    fn command(&mut self, run: usize, slot: RunSlot, device: usize, command: CommandSpec) {
+        let answer_by = command.answer_by;
         // What the clock alone has brought is written first, so that the checks below see only the command.
         self.carry_out();
-        let before = self.devices[device].motion;
-        let answer = self.machine.command(slot, ActuatorId(device), &crate::CommandSpec::new(answer_by));
+        let (before, assigned) =
+            (self.devices[device].motion, self.machine.actuators()[device].assigned_to());
+        let answer = self.machine.command(slot, ActuatorId(device), &command);
         self.carry_out();
         if let Some(Motion::Owned { run: owner, .. }) =
             before.filter(|_| self.devices[device].motion.is_none())
@@ -362,9 +464,14 @@ impl World {
         }
         let Ok(GateAnswer::Granted(grant)) = answer else { return };
 
+        self.check_grant(run, device, &command, assigned);
+        self.repeats += usize::from(command.is_repeat);
+        self.allowed += usize::from(!self.is_permitted(device, &CommandSpec::new(answer_by)));
         let (model, device_model) = (self.runs[run].as_ref().unwrap(), &mut self.devices[device]);
-        let until = model.deadline().expect("S1: a run with no deadline never arms");
-        assert_eq!(self.machine.cut_of(slot), None, "S3: a cut run commands nothing");
+        let (until, depth) = match device_model.stopped {
+            Some(Motion::Owned { until, depth, .. }) if command.is_repeat => (until, depth),
+            _ => (model.deadline().expect("S1: a run with no deadline never arms"), model.scopes.len()),
+        };
         assert!(self.now < answer_by, "S3: a command that has timed out is not sent");
         assert!(self.now + device_model.spec.stop_budget < until, "S3: a command leaves time to stop");
         assert_eq!(grant, Grant { epoch: device_model.stop.0, now: self.now, until });
@@ -374,11 +481,10 @@ impl World {
             "S6: the guard knows first"
         );
         assert!(!matches!(before, Some(Motion::Owned { run: owner, .. }) if owner != run), "S7: one owner");
-        assert!(
-            !self.estop && model.releases_seen == self.releases,
-            "S8: nothing from before the release arms"
-        );
-        let depth = model.scopes.len();
+        if before.is_none() {
+            device_model.commands.clear();
+        }
+        device_model.commands.push(command);
         device_model.motion = Some(Motion::Owned { run, until, depth, answer_by: Some(answer_by) });
         self.commands += 1;
     }
@@ -387,20 +493,28 @@ impl World {
         while let Some(action) = self.machine.poll_action() {
             match action {
                 Action::Stop(id, epoch) => {
-                    let device = &mut self.devices[id.0];
+                    let device = self.devices.get_mut(id.0).expect("the gripper is sent no stop");
                     assert!(device.linked, "a stop needs a link");
                     assert!(epoch > device.stop.0 || (epoch == device.stop.0 && device.motion.is_none()));
                     let written = !device.jammed || device.stop == (epoch, true);
                     device.proven = !device.jammed && !device.spec.confirms;
+                    device.stopped = device.motion.or(device.stopped);
                     (device.motion, device.stop, device.stop_owed) = (None, (epoch, written), !device.proven);
                     if !device.jammed {
                         self.machine.stop_written(id, self.now);
                     }
                 }
-                Action::AskReader(..) | Action::Discard(_) => {
+                Action::Discard(id) => assert_eq!(id.0, GRIPPER),
+                Action::AskReader(..) => {
                     panic!("no actuator here leaves its stops to its reader")
                 }
-                Action::Heartbeat(moving) => *self.guard.as_mut().unwrap() = (moving, self.now),
+                Action::Heartbeat(moving) => {
+                    assert!(
+                        !moving.contains(ActuatorId(GRIPPER)),
+                        "the guard process does not stop the gripper"
+                    );
+                    *self.guard.as_mut().unwrap() = (moving, self.now);
+                }
                 Action::Renew(id, grant) => {
                     let device = &self.devices[id.0];
                     let limit = match device.motion.expect("a keepalive is sent only while armed or held") {
@@ -436,7 +550,14 @@ impl World {
                     let has_failed = std::mem::take(&mut device.hold_failed);
                     assert!(device.told || (is_well && !has_failed), "S14: a hold is closed on evidence");
                 }
-                Notice::InterlockTripped { .. } | Notice::InterlockCleared(_) => {}
+                Notice::InterlockTripped { trip, engaged_estop } => {
+                    let sensor = &mut self.sensors[trip.interlock.0];
+                    assert!(!sensor.is_satisfied(self.now), "S14: a healthy sensor trips nothing");
+                    assert_eq!(engaged_estop, sensor.spec.on_trip == OnTrip::Estop);
+                    sensor.has_tripped = true;
+                    self.estop |= engaged_estop;
+                }
+                Notice::InterlockCleared(id) => assert!(self.sensors[id.0].is_clear(self.now)),
                 Notice::Incident(Incident { stop, hold, interruption }) => {
                     let device = &mut self.devices[stop.actuator.0];
                     assert_eq!(device.hold.take(), hold, "S14: an incident closes its hold");
@@ -465,6 +586,10 @@ impl World {
     fn check_reports(&mut self) {
         for model in self.runs.iter().flatten() {
             while let Some(report) = self.machine.take_report(model.slot) {
+                if report.actuator.0 == GRIPPER {
+                    assert_eq!((report.confirmed, report.written_at), (None, None));
+                    continue;
+                }
                 let confirms = self.devices[report.actuator.0].spec.confirms;
                 match report.confirmed {
                     Some(false) => {
@@ -495,7 +620,40 @@ impl World {
                 assert!(self.now < at + HEARTBEAT, "S6: the guard hears from a live runtime");
             }
             device.motion.into_iter().for_each(|motion| self.check_motion(device, motion));
+            let is_permitted = device.commands.iter().all(|command| self.is_permitted(index, command));
+            assert!(device.motion.is_none() || is_permitted, "S16: it moves only under fresh, good readings");
+            self.machine.actuators()[index]
+                .reserved_for()
+                .into_iter()
+                .for_each(|slot| self.check_reservation(device, slot));
         }
+        // A trip after the shutdown makes no notice, so the model does not hear of it.
+        for (sensor, row) in self.sensors.iter().zip(self.machine.interlocks()).filter(|_| !self.shut_down) {
+            assert_eq!(
+                row.state() == InterlockState::Clear,
+                sensor.is_clear(self.now),
+                "S16: its state is true"
+            );
+            let must_latch =
+                sensor.spec.on_trip == OnTrip::Estop && sensor.has_tripped && !sensor.is_clear(self.now);
+            assert!(self.machine.is_estopped() || !must_latch, "S16: the e-stop stays engaged");
+        }
+    }
+
+    fn check_reservation(&self, device: &Device, slot: RunSlot) {
+        let Some(Motion::Owned { run, depth, .. }) = device.stopped else {
+            panic!("S16: a hold never resumes")
+        };
+        let model =
+            self.runs[run].as_ref().filter(|model| model.slot == slot).expect("S7: it is kept for its owner");
+        assert!(
+            device.motion.is_none() && device.commands.last().unwrap().is_resumable,
+            "S16: it may resume"
+        );
+        assert!(depth <= model.scopes.len(), "S16: a child's motion does not resume after the child");
+        let is_ended =
+            self.estop || self.machine.cut_of(slot).is_some() || !device.linked || self.guard.is_none();
+        assert!(!is_ended, "S16: what ends a run ends its wait");
     }
 
     fn check_motion(&self, device: &Device, motion: Motion) {
@@ -506,6 +664,7 @@ impl World {
             Motion::Owned { run, until, depth, answer_by } => {
                 let model = self.runs[run].as_ref().expect("S2: the end of a run stops what it armed");
                 assert_eq!(self.machine.cut_of(model.slot), None, "S2: a cut stops what the run armed");
+                assert_eq!(self.machine.suspended_by(model.slot), None, "S16: a suspended run moves nothing");
                 assert!(self.now + device.spec.stop_budget < until, "S2: the stop fits inside the deadline");
                 assert!(depth <= model.scopes.len(), "S2: a child's motion ends with it");
                 assert!(answer_by.is_none_or(|at| self.now < at), "S2: an unanswered command is stopped");
@@ -515,20 +674,24 @@ impl World {
 }
 
 fn config() -> Config {
-    Config { cases: 256, rng_seed: RngSeed::Fixed(0x5afe), failure_persistence: None, ..Config::default() }
+    Config { cases: 384, rng_seed: RngSeed::Fixed(0x5afe), failure_persistence: None, ..Config::default() }
 }
 
 #[test]
-fn s1_to_s8_and_s14_hold_after_every_step() {
+fn s1_to_s8_s14_and_s16_hold_after_every_step() {
     let (commands, incidents) = (std::cell::Cell::new(0), std::cell::Cell::new([0; 2]));
+    let (repeats, allowed) = (std::cell::Cell::new(0), std::cell::Cell::new(0));
     proptest!(config(), |(events in prop::collection::vec(event(), 1..400))| {
         let mut world = World::new();
         events.into_iter().for_each(|event| world.step(event));
         world.step(Event::Wait(7000));
         prop_assert!(world.devices.iter().all(|device| device.motion.is_none()), "left alone, everything stops");
+        repeats.set(repeats.get() + world.repeats);
+        allowed.set(allowed.get() + world.allowed);
         commands.set(commands.get() + world.commands);
         incidents.set([0, 1].map(|kind| incidents.get()[kind] + world.incidents[kind]));
     });
     assert!(incidents.get().iter().all(|count| *count > 10), "the search met few incidents: {incidents:?}");
+    assert!(repeats.get() > 20 && allowed.get() > 100, "{repeats:?} resumed, and {allowed:?} were allowed");
     assert!(commands.get() > 2000, "the search hardly moved anything: {} commands", commands.get());
 }
