@@ -29,7 +29,7 @@ impl<'a> Frame<'_, 'a> {
         entry: &'a Entry,
         actuator: &'a Actuator,
     ) -> Result<Value, Halt> {
-        // Boxed, to keep the future of every run small.
+        // Boxed, to keep the future of other calls small.
         let outcome = Box::pin(self.send(effect, call, entry, actuator)).await;
         if let Err(halt) = &outcome {
             self.session.run.disarm_all(halt.stop_reason()).await;

@@ -79,12 +79,12 @@ impl<'a> Frame<'_, 'a> {
         if self.session.request.mechanical {
             return self.preview_effect(effect, slot);
         }
-        // The rarer effects are boxed, to keep the future of every run small.
+        // The effects are boxed, to keep the future of every run small.
         Ok(Some(match &effect.kind {
             EffectKind::Call(call) => {
                 let is_journalled = self.admit_device_call(effect, call).await?;
                 let uncertain = self.session.uncertain.len();
-                let answer = self.call(effect, call).await;
+                let answer = boxed(|| self.call(effect, call)).await;
                 if is_journalled && self.session.uncertain.len() == uncertain {
                     self.session.run.settle_command(&call.label);
                 }

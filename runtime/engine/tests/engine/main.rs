@@ -10,6 +10,7 @@ mod children;
 mod differences;
 mod failures;
 mod files;
+mod interlocks;
 mod language;
 mod limits;
 mod motion;

@@ -10,7 +10,10 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 use skillrt_contracts::connector::{Call, Connector, ConnectorError, ToolSpec};
 use skillrt_engine::{Engine, Outcome, RunRequest, Setup, Skill};
-use skillrt_safety::{ActuatorSpec, Epoch, Grant, RunSpec, Safety, Wire};
+use skillrt_lang::expression::Expression;
+use skillrt_safety::{
+    ActuatorId, ActuatorSpec, Epoch, Grant, Interlock, InterlockSpec, OnTrip, RunSpec, Safety, Wire,
+};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
@@ -33,16 +36,18 @@ pub(crate) fn endless(op: &str) -> String {
     format!("$set TEN = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]\n{loops}{}{op}", "  ".repeat(12))
 }
 
+type Motors = BTreeMap<&'static str, Arc<Motor>>;
+
 pub(crate) struct Rig {
     engine: Engine,
     pub(crate) safety: Safety,
-    motors: BTreeMap<&'static str, Arc<Motor>>,
+    motors: Motors,
 }
 
 impl Rig {
     /// An engine with the connector `lab`, and what `configure` adds.
     pub(crate) fn with(configure: impl FnOnce(&mut Setup)) -> Self {
-        Self::build(&[], configure)
+        Self::build(&[], |setup, _, _| configure(setup))
     }
 
     pub(crate) fn new() -> Self {
@@ -51,21 +56,59 @@ impl Rig {
 
     /// Also the motors `base` and `belt`, with stop budgets of 50 ms, and a ceiling of an hour. `belt` has a hold.
     pub(crate) async fn wired(configure: impl FnOnce(&mut Setup)) -> Self {
-        let rig = Self::build(&[("base", ms(0)), ("belt", ms(500))], |setup| {
+        Self::with_motors(&[("base", ms(0)), ("belt", ms(500))], |setup, _, _| configure(setup)).await
+    }
+
+    /// Also `gripper`, which takes no stop, and the interlock `bumper`. That blocks `base` and `gripper`, and allows
+    /// `base.cruise` with a `speed` of 0 or less.
+    pub(crate) async fn interlocked(
+        on_trip: OnTrip,
+        max_age: Option<Duration>,
+        configure: impl FnOnce(&mut Setup),
+    ) -> (Self, Interlock) {
+        let mut added = None;
+        let rig = Self::with_motors(
+            &[("base", ms(0)), ("belt", ms(500)), ("gripper", ms(0))],
+            |setup, safety, motors| {
+                let blocks = vec![motors["base"].id, motors["gripper"].id];
+                let bumper =
+                    safety.add_interlock(InterlockSpec { name: "bumper".into(), blocks, max_age, on_trip });
+                let backwards = Expression::parse_condition("speed <= 0").unwrap();
+                setup.connectors.allow_while_tripped(
+                    added.insert(bumper.unwrap()).id(),
+                    "base",
+                    "cruise",
+                    backwards,
+                );
+                configure(setup);
+            },
+        )
+        .await;
+        (rig, added.unwrap())
+    }
+
+    async fn with_motors(
+        motors: &[(&'static str, Duration)],
+        configure: impl FnOnce(&mut Setup, &Safety, &Motors),
+    ) -> Self {
+        let rig = Self::build(motors, |setup, safety, motors| {
             setup.policy.ceiling = Some(Duration::from_secs(3600));
-            configure(setup);
+            configure(setup, safety, motors);
         });
         sleep(ms(10)).await;
         rig.motors.values().for_each(|motor| *motor.log.lock().unwrap() = (Instant::now(), Vec::new()));
         rig
     }
 
-    fn build(motors: &[(&'static str, Duration)], configure: impl FnOnce(&mut Setup)) -> Self {
+    fn build(
+        motors: &[(&'static str, Duration)],
+        configure: impl FnOnce(&mut Setup, &Safety, &Motors),
+    ) -> Self {
         let (safety, mut setup) = (Safety::simulated(8), Setup::default());
         setup.connectors.add("lab", Arc::new(Lab));
         let motors =
             motors.iter().map(|&(name, hold)| (name, Motor::wire(name, hold, &safety, &mut setup))).collect();
-        configure(&mut setup);
+        configure(&mut setup, &safety, &motors);
         Self { engine: Engine::new(setup), safety, motors }
     }
 
@@ -126,7 +169,7 @@ impl Summary for Outcome {
     }
 }
 
-/// `fail` fails, `hang`, `llm` and `watch` never answer, `whoami` gives the author, and the rest echo.
+/// `fail` fails, `hang`, `llm` and `watch` never answer, `slow` takes 300 ms, `whoami` gives the author, and the rest echo.
 pub(crate) struct Lab;
 
 #[async_trait]
@@ -147,6 +190,10 @@ impl Connector for Lab {
         match call.tool {
             "fail" => Err(ConnectorError::Rejected(format!("no: {}", Value::from(call.args)))),
             "hang" | "llm" | "watch" => std::future::pending().await,
+            "slow" => {
+                sleep(ms(300)).await;
+                Ok(json!("done"))
+            }
             "whoami" => Ok(json!(call.author)),
             _ => Ok(call.args.into()),
         }
@@ -156,7 +203,11 @@ impl Connector for Lab {
 /// Accepts `drive`, gives up on `stall` after 100 ms,
 /// rejects `jam`, garbles its answer to `babble`, and never answers `hang` or the read `dark`. `position` reads as
 /// nothing, then as text, and then as `x` = 2, 3, 4 and so on. It confirms a stop in 2 ms, unless it is deaf.
+///
+/// Its resumable tools are `cruise`, which takes a `speed`, `goto`, which answers after 300 ms, and `once`, which it
+/// rejects the second time.
 pub(crate) struct Motor {
+    pub(crate) id: ActuatorId,
     log: Mutex<(Instant, Vec<String>)>,
     readings: AtomicU32,
     deaf: AtomicBool,
@@ -165,10 +216,13 @@ pub(crate) struct Motor {
 impl Motor {
     fn wire(name: &str, hold: Duration, safety: &Safety, setup: &mut Setup) -> Arc<Self> {
         let log = Mutex::new((Instant::now(), Vec::new()));
-        let motor = Arc::new(Self { log, readings: 0.into(), deaf: false.into() });
         let spec =
             ActuatorSpec { name: name.into(), stop_budget: ms(50), hold, keepalive: None, confirms: true };
         let actuator = safety.add_actuator(spec).unwrap();
+        if name == "gripper" {
+            actuator.keep_on_abort();
+        }
+        let motor = Arc::new(Self { id: actuator.id(), log, readings: 0.into(), deaf: false.into() });
         let (stops, mut stopped) = mpsc::unbounded_channel();
         actuator.link_up(Box::new(MotorWire { motor: Arc::clone(&motor), stops }), None);
         setup.connectors.add_actuator(name, motor.clone(), actuator.clone());
@@ -230,6 +284,10 @@ impl Connector for Motor {
         ["position", "dark"].contains(&tool)
     }
 
+    fn is_resumable(&self, tool: &str) -> bool {
+        ["cruise", "goto", "once"].contains(&tool)
+    }
+
     fn max_blind(&self, _: &str) -> Option<Duration> {
         Some(ms(200))
     }
@@ -246,12 +304,21 @@ impl Connector for Motor {
                 count => json!({ "x": count.to_string() }),
             });
         }
+        if call.tool == "cruise" {
+            let command = format!("cruise {}", call.args.get("speed").unwrap_or_default());
+            return call.gate.unwrap().send(command.as_bytes()).await.map(|()| json!("OK"));
+        }
         if !call.args.is_empty() {
             return Err(ConnectorError::Invalid("it takes no arguments".into()));
         }
         call.gate.unwrap().send(call.tool.as_bytes()).await?;
         match call.tool {
             "jam" => Err(ConnectorError::Rejected("jammed".into())),
+            "once" if self.received().len() > 1 => Err(ConnectorError::Rejected("not twice".into())),
+            "goto" => {
+                sleep(ms(300)).await;
+                Ok(json!("arrived"))
+            }
             "babble" => Err(ConnectorError::Unanswered("noise".into())),
             "hang" => std::future::pending().await,
             "stall" => {
