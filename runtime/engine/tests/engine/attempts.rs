@@ -51,7 +51,7 @@ async fn s1_no_cut_is_retried_and_a_cut_ends_the_wait_between_attempts() {
 
     let rig = rig_with("", "$ base.jam").await;
     rig.motor("base").go_deaf();
-    assert!(rig.run("", retrying).await.classes().contains(&"StopUnconfirmed"));
+    assert!(rig.run("", retrying).await.classes().contains(&"SafetyStopUnconfirmed"));
     assert_eq!(rig.motor("base").received().iter().filter(|line| line.ends_with("jam")).count(), 1);
 }
 
