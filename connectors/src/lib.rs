@@ -26,6 +26,7 @@ pub mod invariants {
 }
 
 pub use device::link::{Link, LinkState, Remarks};
+pub use device::readings::{Reading, ReadingQueue, Readings, Subscription, Update};
 pub use device::tap::{Direction, Monitor, Traffic};
 pub use entry::args::check_argument;
 pub use entry::class::{Context, Limits, class_names};

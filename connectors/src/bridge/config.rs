@@ -1,16 +1,18 @@
 //! The `config` of a `BridgeConnector`.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
-use skillrt_contracts::connector::{Connector, ToolSpec};
+use skillrt_contracts::connector::ToolSpec;
+use skillrt_safety::PriorityMutex;
 
 use super::transport::Bridge;
 use crate::device::Device;
+use crate::device::readings::Readable;
 use crate::entry::args::Kind;
 use crate::entry::class::{Config, Setup, StopSpec, ToolInfo};
 use crate::entry::config::{KeyError, Millis};
@@ -121,10 +123,15 @@ impl Config for BridgeConfig {
         self.check_ranges()
     }
 
-    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, KeyError> {
+    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Readable>, KeyError> {
         let port = PortSettings { path: setup.context.home.join(&self.path), ..self.port() };
         Ok(Device::start(
-            Bridge { config: self.clone(), port, link: setup.link.clone(), session: Mutex::default() },
+            Bridge {
+                config: self.clone(),
+                port,
+                link: setup.link.clone(),
+                session: PriorityMutex::new(None),
+            },
             setup,
         ))
     }

@@ -1,15 +1,15 @@
 //! Opens sessions with a device, and turns its reports into events.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use firmware_bridge::frame::HALT;
 use firmware_bridge::message::{Reply, Report, SessionId, StopCause, Tick, Values};
 use serde_json::Value;
 use skillrt_contracts::connector::{Args, ConnectorError};
-use skillrt_safety::Epoch;
 use skillrt_safety::guard::GuardCopy;
+use skillrt_safety::{Epoch, PriorityMutex};
 use tokio::runtime::Handle;
 
 use super::BridgeConfig;
@@ -33,7 +33,7 @@ pub(super) struct Bridge {
     pub port: PortSettings,
     pub link: Link,
     /// The newest session. It outlives its link, so that a sensor is still known to be one while that is down.
-    pub session: Mutex<Option<Arc<Session>>>,
+    pub session: PriorityMutex<Option<Arc<Session>>>,
 }
 
 /// What the calls, the writer and the reader of one session share.
@@ -63,11 +63,7 @@ impl Bridge {
     }
 
     fn session(&self) -> Result<Arc<Session>, ConnectorError> {
-        self.session
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
-            .ok_or_else(|| self.link.unavailable())
+        self.session.lock().clone().ok_or_else(|| self.link.unavailable())
     }
 }
 
@@ -101,10 +97,17 @@ impl Transport for Bridge {
         let (lease, tools, (stopped_through, last_call)) =
             (self.lease(), catalog.describe().into(), Default::default());
         let session = Arc::new(Session { id, clock, lease, stopped_through, last_call, catalog, tools });
-        *self.session.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::clone(&session));
+        *self.session.lock() = Some(Arc::clone(&session));
         let writer = Box::new(BridgeWriter { sender, session: Arc::clone(&session), sequence: 0 });
         let connection = BridgeConnection { reports, session, link: self.link.clone(), newest: Tick(0) };
         Ok(Opened { connection, writer: Some(writer), guard_copy })
+    }
+
+    fn decode(&self, tool: &str, answers: &[Values]) -> Result<Value, ConnectorError> {
+        Ok(match self.session()?.catalog.find(tool)? {
+            Item::Sensor(sensor) => sensor.reading(&answers[0]),
+            Item::Tool(_) => "ok".into(),
+        })
     }
 }
 
@@ -125,13 +128,6 @@ impl Tools for Bridge {
         Ok(Operation::Request { body, awaits: Awaits::Label, timeout: Some(self.lease() * leases) })
     }
 
-    fn decode(&self, tool: &str, answers: &[Values]) -> Result<Value, ConnectorError> {
-        Ok(match self.session()?.catalog.find(tool)? {
-            Item::Sensor(sensor) => sensor.reading(&answers[0]),
-            Item::Tool(_) => "ok".into(),
-        })
-    }
-
     /// A lease is given in the device's own time.
     fn before_command(&self) -> Option<Request<Self>> {
         let timeout = Some(self.lease() * READ_LEASES);
@@ -141,6 +137,7 @@ impl Tools for Bridge {
             body: Body::Ping,
             awaits: Awaits::Label,
             timeout,
+            is_timed: false,
         };
         self.session().ok()?.clock.is_stale(Instant::now()).then(ping)
     }

@@ -1,19 +1,20 @@
 //! A device as its callers see it.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
-use skillrt_contracts::connector::{Args, Call, Connector, ConnectorError, Gate, ToolSpec};
-use skillrt_safety::{Actuator, Safety};
+use skillrt_contracts::connector::{Args, Call, Connector, ConnectorError, Gate, SharedReads, ToolSpec};
+use skillrt_safety::{Actuator, PriorityMutex, Safety};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::link::Link;
-use super::readings::NoReading;
+use super::pushed::NoReading;
+use super::readings::{Feeds, Readable};
 use super::replies::Outcome;
 use super::shared::{Progress, SharedState};
 use super::state::StopTiming;
@@ -34,9 +35,6 @@ pub(crate) trait Tools: Transport {
 
     /// Checks the arguments, and says what to send.
     fn encode(&self, tool: &str, args: &Args) -> Result<Operation<Self>, ConnectorError>;
-
-    /// The result that these messages, of which there is at least one, stand for.
-    fn decode(&self, tool: &str, messages: &[Self::Message]) -> Result<Value, ConnectorError>;
 
     /// A read that must be answered before the next command can be encoded for the wire.
     fn before_command(&self) -> Option<Request<Self>> {
@@ -84,7 +82,9 @@ pub(crate) struct Device<T: Transport> {
     pub(super) reader: Handle,
     safety: Safety,
     max_blind: Duration,
-    shared: Mutex<Option<Arc<SharedState<T>>>>,
+    pub(super) feeds: Arc<Feeds>,
+    /// Present while it has a connection.
+    pub(super) shared: PriorityMutex<Option<Arc<SharedState<T>>>>,
 }
 
 impl<T: Transport> Device<T> {
@@ -92,7 +92,7 @@ impl<T: Transport> Device<T> {
     pub(crate) fn start(transport: T, setup: Setup<'_>) -> Arc<Self> {
         let (actuator, motion) = setup.actuator.unzip();
         // A service's TLS and JSON are too heavy for the real-time thread.
-        let is_real_time = actuator.is_some() && transport.rules().delivery != Delivery::Unordered;
+        let is_real_time = setup.is_real_time && transport.rules().delivery != Delivery::Unordered;
         let stop_timing = motion.map(|motion| StopTiming {
             budget: motion.stop_budget,
             keepalive: motion.keepalive.unwrap_or_default(),
@@ -106,19 +106,16 @@ impl<T: Transport> Device<T> {
             reader: if is_real_time { &setup.context.real_time } else { &setup.context.links }.clone(),
             safety: setup.context.safety.clone(),
             max_blind: setup.max_blind,
-            shared: Mutex::new(None),
+            feeds: setup.feeds,
+            shared: PriorityMutex::new(None),
         });
         let served = Arc::clone(&device);
         device.link.keep_open(move || task::serve(Arc::clone(&served)));
         device
     }
 
-    pub(super) fn shared(&self) -> MutexGuard<'_, Option<Arc<SharedState<T>>>> {
-        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn connection(&self) -> Result<Arc<SharedState<T>>, ConnectorError> {
-        self.shared().clone().ok_or_else(|| self.link.unavailable())
+        self.shared.lock().clone().ok_or_else(|| self.link.unavailable())
     }
 
     /// See [`Connector::open`].
@@ -212,6 +209,53 @@ impl<T: Tools> Device<T> {
     fn tool<R>(&self, name: &str, look: impl FnOnce(&ToolInfo) -> R) -> Option<R> {
         self.transport.catalog()?.iter().find(|tool| tool.spec.name == name).map(look)
     }
+
+    /// For `is_timed`, see [`Request::is_timed`].
+    async fn call_tool(&self, call: Call<'_>, is_timed: bool) -> Result<Value, ConnectorError> {
+        // Taken first, so that a request never goes to a later connection than the one that it was checked against.
+        let shared = self.connection();
+        let operation = match self.transport.catalog() {
+            Some(_) => self.transport.encode(call.tool, &call.args)?,
+            None => return Err(self.link.unavailable()),
+        };
+        let effect = self.effect(self.is_read_only(call.tool), call.gate)?;
+        let messages = match operation {
+            Operation::Reading { max_age, is_stream } => {
+                // No machine moves by a stream that has died (S15).
+                let max_age = max_age.or((is_stream && !self.safety.is_at_rest()).then_some(self.max_blind));
+                vec![self.reading(call.tool, max_age).await?]
+            }
+            Operation::Request { body, awaits, timeout } => {
+                let (check, shared) = (self.transport.after_call(call.tool, &call.args)?, shared?);
+                if let Some(read) = self.transport.before_command().filter(|_| effect == Effect::Command) {
+                    let answer = self.exchange_on(&shared, read, None).await;
+                    answer.map_err(|error| ConnectorError::Unavailable(error.to_string()))?;
+                }
+                let request = Request { tool: call.tool.to_owned(), effect, body, awaits, timeout, is_timed };
+                let messages = self.exchange_on(&shared, request, call.gate).await?;
+                if let Some((pause, read)) = check {
+                    tokio::time::sleep(pause).await;
+                    // The machine may be moving by now (S15).
+                    let read = Request { timeout: Some(self.max_blind), ..read };
+                    self.exchange_on(&shared, read, None).await.map_err(|error| match error {
+                        // That would say that nothing was sent.
+                        ConnectorError::Unavailable(cause) => ConnectorError::Unanswered(cause),
+                        error => error,
+                    })?;
+                }
+                messages
+            }
+        };
+        // A sensor takes no command that would show it to be well again.
+        if self.actuator.is_none() {
+            self.link.clear_fault();
+        }
+        if messages.is_empty() {
+            Ok(json!({ "sent": true }))
+        } else {
+            self.transport.decode(call.tool, &messages)
+        }
+    }
 }
 
 #[async_trait]
@@ -263,57 +307,35 @@ impl<T: Tools> Connector for Device<T> {
         }
     }
 
+    fn follow(&self, tool: &str) -> Option<Box<dyn SharedReads>> {
+        self.feeds.follow(tool, self.max_blind(tool).is_none())
+    }
+
     fn last_heard(&self) -> Option<String> {
         Some(self.link.last_heard())
     }
 
     async fn call(&self, call: Call<'_>) -> Result<Value, ConnectorError> {
-        // Taken first, so that a request never goes to a later connection than the one that it was checked against.
-        let shared = self.connection();
-        let operation = match self.transport.catalog() {
-            Some(_) => self.transport.encode(call.tool, &call.args)?,
-            None => return Err(self.link.unavailable()),
-        };
-        let effect = self.effect(self.is_read_only(call.tool), call.gate)?;
-        let messages = match operation {
-            Operation::Reading { max_age, is_stream } => {
-                // No machine moves by a stream that has died (S15).
-                let max_age = max_age.or((is_stream && !self.safety.is_at_rest()).then_some(self.max_blind));
-                vec![self.reading(call.tool, max_age).await?]
-            }
-            Operation::Request { body, awaits, timeout } => {
-                let (check, shared) = (self.transport.after_call(call.tool, &call.args)?, shared?);
-                if let Some(read) = self.transport.before_command().filter(|_| effect == Effect::Command) {
-                    let answer = self.exchange_on(&shared, read, None).await;
-                    answer.map_err(|error| ConnectorError::Unavailable(error.to_string()))?;
-                }
-                let request = Request { tool: call.tool.to_owned(), effect, body, awaits, timeout };
-                let messages = self.exchange_on(&shared, request, call.gate).await?;
-                if let Some((pause, read)) = check {
-                    tokio::time::sleep(pause).await;
-                    // The machine may be moving by now (S15).
-                    let read = Request { timeout: Some(self.max_blind), ..read };
-                    self.exchange_on(&shared, read, None).await.map_err(|error| match error {
-                        // That would say that nothing was sent.
-                        ConnectorError::Unavailable(cause) => ConnectorError::Unanswered(cause),
-                        error => error,
-                    })?;
-                }
-                messages
-            }
-        };
-        // A sensor takes no command that would show it to be well again.
-        if self.actuator.is_none() {
-            self.link.clear_fault();
-        }
-        if messages.is_empty() {
-            Ok(json!({ "sent": true }))
-        } else {
-            self.transport.decode(call.tool, &messages)
-        }
+        self.call_tool(call, false).await
     }
 
     async fn close(&self) {
         self.link.close().await;
+    }
+}
+
+#[async_trait]
+impl<T: Tools> Readable for Device<T> {
+    fn reader(&self) -> Handle {
+        self.reader.clone()
+    }
+
+    async fn connected(&self) -> Result<(), ConnectorError> {
+        self.link.until_up().await;
+        Ok(())
+    }
+
+    async fn poll(&self, tool: &str) -> Result<Value, ConnectorError> {
+        self.call_tool(Call { tool, args: Args::new(), author: None, gate: None }, true).await
     }
 }

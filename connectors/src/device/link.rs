@@ -225,6 +225,20 @@ impl Link {
         self.0.task.spawn_on(attempts, &self.0.links);
     }
 
+    /// Runs `task` on `runtime`, and drops it when the link is closed.
+    pub(super) fn spawn_until_closed(
+        &self,
+        task: impl Future<Output = ()> + Send + 'static,
+        runtime: &Handle,
+    ) {
+        self.0.task.spawn_on(self.0.closing.clone().run_until_cancelled_owned(task), runtime);
+    }
+
+    /// Returns once the link is up, however long that takes.
+    pub(super) async fn until_up(&self) {
+        _ = self.0.state.subscribe().wait_for(|state| *state == LinkState::Up).await;
+    }
+
     /// Waits for `pause` with jitter, or for less if a run wants the link.
     async fn wait_to_retry(&self, pause: Duration) {
         let due = Instant::now() + pause.mul_f32(1.0 + fastrand::f32() / 2.0);

@@ -12,7 +12,7 @@ use skillrt_safety::{ActuatorId, Cut, Epoch, Grant, IdleStop};
 use super::keepalives::Keepalives;
 use super::late_commands::LateCommands;
 use super::link::{LinkError, LinkState};
-use super::readings::Readings;
+use super::pushed::PushedValues;
 use super::replies::{Matched, Outcome, Replies};
 use super::transport::{
     Awaits, CallId, Delivery, Effect, Event, Outgoing, Protocol, ReplyRules, Request, Source,
@@ -92,7 +92,7 @@ pub(super) struct State<P: Protocol> {
     queue: VecDeque<Queued<P>>,
     replies: Replies<P>,
     keepalives: Keepalives,
-    pub(super) readings: Readings<P::Message>,
+    pub(super) readings: PushedValues<P::Message>,
     late_commands: Option<LateCommands>,
     /// A command that has passed the gate, and waits for a late command.
     held: Option<(CallId, Grant)>,
@@ -138,7 +138,7 @@ impl<P: Protocol> State<P> {
             keepalives: Keepalives::new(
                 rules.keepalive_timeout.unwrap_or(stop_timing.keepalive.max(stop_timing.budget)),
             ),
-            readings: Readings::new(now),
+            readings: PushedValues::new(now),
             late_commands: (rules.delivery == Delivery::Unordered)
                 .then(|| LateCommands::new(stop_timing.budget, now)),
             held: None,
@@ -286,6 +286,7 @@ impl<P: Protocol> State<P> {
                     self.actions.push_back(Action::AnnounceReading);
                 }
             }
+            Event::Unrecognized(_) => {}
             Event::Fault { text, position } => self.fault(text, position),
             Event::StoppedItself(cause) => self.interrupt(Cut::DeviceStopped, cause),
             Event::Restarted { banner, position } => {
@@ -320,7 +321,10 @@ impl<P: Protocol> State<P> {
             Matched::Again(request, lines) => {
                 let is_same =
                     |call: &Queued<P>| call.request.tool == request.tool && call.request.body == request.body;
-                let index = self.queue.iter().position(|call| !call.has_turn && is_same(call));
+                let index = self
+                    .queue
+                    .iter()
+                    .position(|call| !call.has_turn && !call.request.is_timed && is_same(call));
                 let call = index.and_then(|index| self.queue.remove(index));
                 self.actions.extend(call.map(|call| Action::Finish(call.call_id, Ok(lines))));
             }

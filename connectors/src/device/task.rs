@@ -14,7 +14,9 @@ use tokio::time::sleep_until;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connector::Device;
+use super::input::{InputClock, Throttle};
 use super::link::{LinkError, LinkState};
+use super::readings::Reading;
 use super::shared::{Progress, SharedState};
 use super::state::{Action, State};
 use super::transport::{CallId, Connection, Event, Opened, Outgoing, Transport};
@@ -45,34 +47,8 @@ pub(super) async fn serve<T: Transport>(device: Arc<Device<T>>) -> Result<(), Li
     ended
 }
 
-/// Keeps a flood of input to a third of the processor, which a real-time task could otherwise take whole (S4).
-struct Throttle {
-    read_at: Instant,
-}
-
-impl Throttle {
-    const BURST: Duration = Duration::from_millis(10);
-    /// What a read costs at least. A longer time than the most was spent waiting for the processor.
-    const COST: [Duration; 2] = [Duration::from_micros(10), Duration::from_millis(2)];
-
-    fn charge(&mut self, began: Instant) {
-        let rested = began.checked_sub(Self::BURST).unwrap_or(began);
-        self.read_at = self.read_at.max(rested) + began.elapsed().clamp(Self::COST[0], Self::COST[1]) * 3;
-    }
-}
-
-/// Awaits `future`, and also returns when the poll began that completed it.
-async fn timed<T>(future: impl Future<Output = T>) -> (T, Instant) {
-    let mut future = std::pin::pin!(future);
-    std::future::poll_fn(|context| {
-        let began = Instant::now();
-        future.as_mut().poll(context).map(|output| (output, began))
-    })
-    .await
-}
-
 struct Task<'a, T: Transport> {
-    device: &'a Device<T>,
+    device: &'a Arc<Device<T>>,
     shared: Arc<SharedState<T>>,
     connection: &'a mut T::Connection,
     /// Present for an actuator whose messages this task sends.
@@ -83,6 +59,7 @@ struct Task<'a, T: Transport> {
     /// Calls for which the link had no room.
     backlog: VecDeque<Outgoing<T>>,
     events: Vec<Event<T>>,
+    input_clock: InputClock,
 }
 
 impl<'a, T: Transport> Task<'a, T> {
@@ -100,7 +77,7 @@ impl<'a, T: Transport> Task<'a, T> {
     }
 
     fn start(
-        device: &'a Device<T>,
+        device: &'a Arc<Device<T>>,
         connection: &'a mut T::Connection,
         writer: Option<Box<dyn super::Writer<T>>>,
         guard_copy: Option<skillrt_safety::guard::GuardCopy>,
@@ -123,7 +100,7 @@ impl<'a, T: Transport> Task<'a, T> {
             last_stop: None,
             has_taken_call: false,
         });
-        *device.shared() = Some(Arc::clone(&shared));
+        *device.shared.lock() = Some(Arc::clone(&shared));
         if let Some(actuator) = &device.actuator {
             actuator.link_up(Box::new(wire.take().expect("an actuator has a wire")), guard_copy);
         }
@@ -140,6 +117,7 @@ impl<'a, T: Transport> Task<'a, T> {
             has_writer,
             backlog: VecDeque::new(),
             events: Vec::new(),
+            input_clock: InputClock::default(),
         })
     }
 
@@ -168,9 +146,9 @@ impl<'a, T: Transport> Task<'a, T> {
                     let limit = if self.has_late_commands() { LATE_COMMAND_TIMEOUT } else { LATE_REPLY_TIMEOUT };
                     close_by = Some(Instant::now() + limit);
                 }
-                (read, began) = timed(self.connection.read(&mut self.events)), if may_read => {
-                    self.handle_events(read)?;
-                    throttle.charge(began);
+                (read, times) = self.input_clock.time(self.connection.read(&mut self.events)), if may_read => {
+                    self.handle_events(read, times.arrived)?;
+                    throttle.charge(times.began);
                 }
                 () = sleep_until(wake.unwrap_or(now).into()), if wake.is_some() => self.fire_timers().await?,
                 () = self.shared.wakeup.woken() => {}
@@ -195,13 +173,30 @@ impl<'a, T: Transport> Task<'a, T> {
         });
     }
 
-    fn handle_events(&mut self, read: Result<(), LinkError>) -> Result<(), LinkError> {
+    fn handle_events(&mut self, read: Result<(), LinkError>, arrived: Instant) -> Result<(), LinkError> {
         // Each is acted on before the next is judged, so that a fault's stop is on record by then.
         for event in std::mem::take(&mut self.events) {
+            self.share(&event, arrived);
             self.shared.step(|inner, now| inner.state.handle(event, now));
             self.act()?;
         }
         read
+    }
+
+    /// Tells the subscribers of pushed tools. This comes first, since an interlock may be among them.
+    fn share(&self, event: &Event<T>, arrived: Instant) {
+        let feeds = &self.device.feeds;
+        match event {
+            Event::Reading { tool, message, is_retained } => {
+                let (device, name, message) = (Arc::clone(self.device), tool.clone(), message.clone());
+                let decode = move || device.transport.decode(&name, &[message]);
+                feeds.push(tool, Reading::new(arrived, *is_retained, decode));
+            }
+            Event::Unrecognized(line) => feeds.disturb(&format!("the line \"{line}\" fits no pattern")),
+            Event::Fault { text, .. } => feeds.disturb(text),
+            Event::Restarted { .. } => feeds.disturb("the device has restarted"),
+            Event::Message(_) | Event::Answer(..) | Event::Delivered(_) | Event::StoppedItself(_) => {}
+        }
     }
 
     /// Reads what has already arrived, and only then lets the state find anything missing (S14).
@@ -228,9 +223,9 @@ impl<'a, T: Transport> Task<'a, T> {
                 self.obey(order);
                 self.act()?;
             }
-            let read = tokio::task::unconstrained(self.connection.read(&mut self.events)).now_or_never();
-            let Some(read) = read else { break };
-            self.handle_events(read)?;
+            let read = self.input_clock.time(self.connection.read(&mut self.events));
+            let Some((read, times)) = tokio::task::unconstrained(read).now_or_never() else { break };
+            self.handle_events(read, times.arrived)?;
         }
         Ok(())
     }
@@ -315,13 +310,15 @@ impl<'a, T: Transport> Task<'a, T> {
 
     /// Ends the run that owns the device, and only then fails the calls, which that run could otherwise catch.
     async fn disconnect(self, ended: &Result<(), LinkError>) {
+        let lost = ended.as_ref().err().map(ToString::to_string);
+        if let Some((actuator, reason)) = self.device.actuator.as_ref().zip(lost.as_ref()) {
+            actuator.interrupt(Cut::LinkLost, reason);
+        }
+        self.device.feeds.disconnect(lost);
         if let Some(actuator) = &self.device.actuator {
-            if let Err(error) = ended {
-                actuator.interrupt(Cut::LinkLost, &error.to_string());
-            }
             actuator.link_down().await;
         }
-        self.device.shared().take();
+        self.device.shared.lock().take();
         self.shared.step(|inner, _| inner.callers.take());
         self.shared.first_reading.notify_waiters();
     }

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serde_json::Value;
 use skillrt_contracts::connector::ConnectorError;
 use skillrt_safety::guard::GuardCopy;
 use skillrt_safety::{Epoch, Grant};
@@ -41,6 +42,9 @@ pub(crate) trait Transport: Protocol {
     /// Makes one attempt. It runs at ordinary priority, so it may shake hands at length. The descriptors that it
     /// opens belong on `reader`, the runtime that will serve the connection.
     fn connect(&self, reader: &Handle) -> impl Future<Output = Result<Opened<Self>, LinkError>> + Send;
+
+    /// The result that these messages, of which there is at least one, stand for.
+    fn decode(&self, tool: &str, messages: &[Self::Message]) -> Result<Value, ConnectorError>;
 }
 
 /// What a transport's entry says about its replies.
@@ -181,6 +185,8 @@ pub(crate) struct Request<P: Protocol> {
     pub awaits: Awaits<P::Pattern>,
     /// The protocol's own limit on the wait for the answer, beside the op's.
     pub timeout: Option<Duration>,
+    /// Whether the age of its answer is counted from now. It then takes no answer to an earlier, equal read.
+    pub is_timed: bool,
 }
 
 /// A message on its way to the wire.
@@ -214,6 +220,8 @@ pub(crate) enum Event<P: Protocol> {
     Delivered(Source),
     /// The newest value of a tool whose values are pushed. The age of a retained one is unknown.
     Reading { tool: String, message: P::Message, is_retained: bool },
+    /// A device that streams has sent this line, which fits no pattern of its entry.
+    Unrecognized(String),
     /// The device has announced a fault in these `text`, with the input at `position`.
     Fault { text: String, position: u64 },
     /// The device has stopped by itself, for this reason.

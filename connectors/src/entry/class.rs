@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use skillrt_contracts::connector::{Connector, ERROR_CLASS, ToolSpec};
+use skillrt_contracts::connector::{ERROR_CLASS, ToolSpec};
 use skillrt_safety::{Actuator, Safety};
 use tokio::runtime::Handle;
 
 use crate::device::link::Link;
+use crate::device::readings::{Feeds, Readable};
 use crate::entry::config::{self, KeyError};
 use crate::entry::motion::{CrashStop, Motion};
 
@@ -70,7 +71,7 @@ pub(crate) trait Config: Send + Sync + 'static {
         Vec::new()
     }
 
-    /// See [`Connector::error_class`].
+    /// See [`Entry::error_class`](crate::Entry::error_class).
     fn error_class(&self) -> &'static str {
         ERROR_CLASS
     }
@@ -84,7 +85,7 @@ pub(crate) trait Config: Send + Sync + 'static {
     }
 
     /// Makes the connector. This may read local files, but leaves the far end to a task on `links`.
-    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, KeyError>;
+    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Readable>, KeyError>;
 }
 
 /// What is known of one tool.
@@ -94,11 +95,13 @@ pub(crate) struct ToolInfo {
     pub fields: Option<Vec<String>>,
     /// Whether its values come unasked.
     pub is_pushed: bool,
+    /// Whether it gives the newest value of any of several sensors, as a topic with a wildcard does.
+    pub mixes_sources: bool,
 }
 
 impl From<ToolSpec> for ToolInfo {
     fn from(spec: ToolSpec) -> Self {
-        Self { spec, fields: None, is_pushed: false }
+        Self { spec, fields: None, is_pushed: false, mixes_sources: false }
     }
 }
 
@@ -118,9 +121,13 @@ pub(crate) struct Setup<'a> {
     pub link: Link,
     /// Present for an actuator, which is already registered and waits for `link_up`.
     pub actuator: Option<(Actuator, Motion)>,
+    /// Where the connector hands on what its device pushes.
+    pub feeds: Arc<Feeds>,
+    /// Whether its link must be read on [`Context::real_time`], where its class allows that.
+    pub is_real_time: bool,
     /// `maxBlindMs`.
     pub max_blind: Duration,
-    /// See [`Connector::error_class`].
+    /// See [`Entry::error_class`](crate::Entry::error_class).
     #[cfg_attr(not(feature = "web"), allow(dead_code, reason = "only services have a class of their own"))]
     pub error_class: &'static str,
 }
@@ -130,9 +137,9 @@ pub(crate) struct Setup<'a> {
 pub struct Context {
     /// Owns the actuators.
     pub safety: Safety,
-    /// The runtime on which links are opened, and sensors and services are read. No skill may keep it busy.
+    /// The runtime on which links are opened, and services and other sensors are read. No skill may keep it busy.
     pub links: Handle,
-    /// The runtime on which actuators are read, whose thread ranks just below the safety thread.
+    /// The runtime on which actuators and interlocks' sensors are read, whose thread ranks just below the safety thread.
     pub real_time: Handle,
     /// The folder against which relative paths in an entry are resolved.
     pub home: PathBuf,

@@ -17,10 +17,11 @@ use serde_json::{Map, Value};
 use skillrt_contracts::connector::{Connector, ToolSpec};
 use skillrt_safety::{Actuator, ActuatorSpec, StopRules};
 
-use self::class::{CLASSES, Class, Config, Context, Setup, class_names};
+use self::class::{CLASSES, Class, Config, Context, Setup, ToolInfo, class_names};
 use self::config::KeyError;
 use self::motion::{Motion, SharedKeys};
 use crate::device::link::Link;
+use crate::device::readings::{Feeds, Readings};
 
 /// An entry that has been checked, and whose device has not been touched.
 pub struct Entry {
@@ -30,6 +31,7 @@ pub struct Entry {
     config: Box<dyn Config>,
     motion: Option<Motion>,
     max_blind: Duration,
+    feeds_interlock: bool,
 }
 
 /// A running connector.
@@ -40,6 +42,8 @@ pub struct Started {
     pub actuator: Option<Actuator>,
     /// The link's state and traffic.
     pub link: Link,
+    /// The readings of its read-only tools, for interlocks and watches.
+    pub readings: Readings,
 }
 
 /// Why an entry was refused. The caller adds the file's name.
@@ -112,6 +116,7 @@ impl Entry {
             config,
             motion,
             max_blind,
+            feeds_interlock: false,
         })
     }
 
@@ -147,14 +152,31 @@ impl Entry {
 
     /// Every field that the tool's result can have, where the entry says. Empty if the result is never an object.
     pub fn result_fields(&self, tool: &str) -> Option<Vec<String>> {
-        self.config.tools()?.into_iter().find(|known| known.spec.name == tool)?.fields
+        self.tool(tool)?.fields
     }
 
     /// See [`Connector::max_blind`].
     pub fn max_blind(&self, tool: &str) -> Option<Duration> {
-        let is_pushed =
-            self.config.tools().iter().flatten().any(|known| known.spec.name == tool && known.is_pushed);
-        (!is_pushed).then_some(self.max_blind)
+        (!self.is_pushed(tool)).then_some(self.max_blind)
+    }
+
+    /// Whether the tool's values come unasked.
+    pub fn is_pushed(&self, tool: &str) -> bool {
+        self.tool(tool).is_some_and(|tool| tool.is_pushed)
+    }
+
+    /// Whether the tool gives the newest value of any of several sensors, as a topic with a wildcard does.
+    pub fn mixes_sources(&self, tool: &str) -> bool {
+        self.tool(tool).is_some_and(|tool| tool.mixes_sources)
+    }
+
+    fn tool(&self, name: &str) -> Option<ToolInfo> {
+        self.config.tools()?.into_iter().find(|tool| tool.spec.name == name)
+    }
+
+    /// An interlock reads it, so once it is started it is read on the real-time thread, as an actuator is. A service never is.
+    pub fn set_feeds_interlock(&mut self) {
+        self.feeds_interlock = true;
     }
 
     /// Whether it is hardware, even if it is no actuator. Its tools that are not read-only need an approved skill.
@@ -204,16 +226,22 @@ impl Entry {
             });
         }
         let link = Link::new(&self.name, context.links.clone());
+        let feeds = Feeds::new();
         let setup = Setup {
             name: &self.name,
             context,
             link: link.clone(),
             actuator: actuator.clone().zip(motion),
+            feeds: Arc::clone(&feeds),
+            is_real_time: motion.is_some() || self.feeds_interlock,
             max_blind: self.max_blind,
             error_class: self.error_class(),
         };
         match self.config.start(setup) {
-            Ok(connector) => Ok(Started { connector, actuator, link }),
+            Ok(connector) => {
+                let readings = Readings::new(Arc::clone(&connector), feeds, link.clone());
+                Ok(Started { connector, actuator, link, readings })
+            }
             Err(error) => Err(EntryError::new(&[&self.name], error.within("config"), actuator.is_some())),
         }
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
-use skillrt_contracts::connector::{Args, Connector};
+use skillrt_contracts::connector::Args;
 
 use super::broker::{BrokerSettings, BrokerUrl, Protocol};
 use super::epochs::Epochs;
@@ -16,6 +16,7 @@ use super::session::{Message, Qos};
 use super::topic::{check_filter, topic_matches};
 use super::transport::Mqtt;
 use crate::device::Device;
+use crate::device::readings::Readable;
 use crate::entry::args::ArgSchemas;
 use crate::entry::class::{self, Config, Setup, StopSpec};
 use crate::entry::config::{KeyError, Millis};
@@ -230,6 +231,7 @@ impl Config for MqttConfig {
     fn tools(&self) -> Option<Vec<class::ToolInfo>> {
         let describe = |(name, tool): (&String, &ToolConfig)| class::ToolInfo {
             is_pushed: tool.subscribe.is_some(),
+            mixes_sources: tool.subscribe.as_ref().is_some_and(|filter| filter.contains(['+', '#'])),
             ..tool.args.describe(name, tool.description.as_deref(), tool.is_read_only()).into()
         };
         Some(self.tools.iter().map(describe).collect())
@@ -266,7 +268,7 @@ impl Config for MqttConfig {
             .try_for_each(|(name, tool)| tool.check().map_err(|it| it.within(name).within("tools")))
     }
 
-    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, KeyError> {
+    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Readable>, KeyError> {
         let broker =
             self.broker().load(&setup.context.home).map_err(|cause| KeyError::without_cure(&[], cause))?;
         let epochs = setup.context.home.join("state/epochs").join(hex::encode(setup.name));

@@ -97,6 +97,18 @@ impl Transport for Mqtt {
         let connection = MqttConnection { config, link, url, session, block, stops, unacknowledged, unsent };
         Ok(Opened { connection, writer: None, guard_copy: None })
     }
+
+    fn decode(&self, tool: &str, messages: &[Received]) -> Result<Value, ConnectorError> {
+        let message = &messages[0];
+        // An empty message is how a retained value is withdrawn. It can acknowledge a command, but says no value.
+        if message.payload.as_deref().is_ok_and(|payload| payload.trim_ascii().is_empty())
+            && find_tool(&self.config.tools, tool)?.is_read_only()
+        {
+            let cause = format!("the message on {:?} is empty, and so is no reading", message.topic);
+            return Err(ConnectorError::Unanswered(cause));
+        }
+        message::value_of(message, self.largest_payload)
+    }
 }
 
 impl Tools for Mqtt {
@@ -120,18 +132,6 @@ impl Tools for Mqtt {
         let reply = tool.expect.as_ref().map(|expect| expect.reply(&args)).transpose()?;
         let awaits = reply.map_or(Awaits::Label, |reply| Awaits::Patterns([reply].into()));
         Ok(Operation::Request { body: args, awaits, timeout: None })
-    }
-
-    fn decode(&self, tool: &str, messages: &[Received]) -> Result<Value, ConnectorError> {
-        let message = &messages[0];
-        // An empty message is how a retained value is withdrawn. It can acknowledge a command, but says no value.
-        if message.payload.as_deref().is_ok_and(|payload| payload.trim_ascii().is_empty())
-            && find_tool(&self.config.tools, tool)?.is_read_only()
-        {
-            let cause = format!("the message on {:?} is empty, and so is no reading", message.topic);
-            return Err(ConnectorError::Unanswered(cause));
-        }
-        message::value_of(message, self.largest_payload)
     }
 }
 

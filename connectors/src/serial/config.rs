@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer};
-use skillrt_contracts::connector::{Args, Connector, ConnectorError};
+use skillrt_contracts::connector::{Args, ConnectorError};
 
+use super::lines::Line;
 use super::reply::{self, ReplyPattern};
 use super::transport::Serial;
+use crate::device::readings::Readable;
 use crate::device::{Awaits, Device};
 use crate::entry::args::ArgSchemas;
 use crate::entry::class::{self, Config, Setup, StopSpec};
@@ -261,6 +263,19 @@ impl SerialConfig {
         FixedMessage::new(self.keepalive.as_ref().map(|it| (&it.send, &it.send_hex, &it.expect)))
     }
 
+    /// Whether any pattern of the entry fits `line`.
+    pub(super) fn recognizes(&self, line: &Line) -> bool {
+        let checks = || self.tools.values().flat_map(|tool| &tool.check);
+        let fixed =
+            self.on_abort.iter().map(|it| &it.expect).chain(self.keepalive.iter().map(|it| &it.expect));
+        let replies = self.tools.values().map(|tool| &tool.expect).chain(fixed).flatten();
+        let replies = replies.chain(checks().map(|check| &check.expect)).flat_map(|expect| &expect.0);
+        let errors =
+            self.tools.values().flat_map(|tool| &tool.error).chain(checks().map(|check| &check.error));
+        let mut patterns = replies.chain(errors).chain(&self.ready).chain(&self.fault);
+        line.is_reply_end || patterns.any(|pattern| line.find(pattern, 0).is_some())
+    }
+
     /// Checks a call's arguments, and returns what to send.
     pub(super) fn encode(&self, tool: &ToolConfig, args: &Args) -> Result<Vec<u8>, ConnectorError> {
         let args = tool.args.accept(args)?;
@@ -332,6 +347,7 @@ impl Config for SerialConfig {
             spec: tool.args.describe(name, tool.description.as_deref(), tool.read_only),
             fields: tool.expect.as_ref().map(|_| reply::field_names(tool.awaits().patterns())),
             is_pushed: tool.is_streamed(),
+            mixes_sources: false,
         };
         Some(self.tools.iter().map(describe).collect())
     }
@@ -366,7 +382,7 @@ impl Config for SerialConfig {
         motion.map_or(Ok(()), |motion| self.check_timing(motion))
     }
 
-    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, KeyError> {
+    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Readable>, KeyError> {
         let serial = Serial {
             config: Arc::new(Self { path: setup.context.home.join(&self.path), ..self.clone() }),
             catalog: self.tools().unwrap_or_default().into(),

@@ -96,6 +96,10 @@ impl Transport for Serial {
             self.motion.map(|_| GuardCopy::new(port, config.stop_message().bytes)).transpose()?;
         Ok(Opened { connection, writer: Some(Box::new(writer)), guard_copy })
     }
+
+    fn decode(&self, tool: &str, lines: &[Line]) -> Result<Value, ConnectorError> {
+        reply::result(self.config.tools[tool].awaits().patterns(), lines)
+    }
 }
 
 impl Serial {
@@ -187,12 +191,9 @@ impl Tools for Serial {
             awaits: reply::without_echo(check.awaits(), &body, true),
             body,
             timeout: None,
+            is_timed: false,
         };
         Ok(Some((check.after_ms.map(|millis| millis.0).unwrap_or_default(), read)))
-    }
-
-    fn decode(&self, tool: &str, lines: &[Line]) -> Result<Value, ConnectorError> {
-        reply::result(self.config.tools[tool].awaits().patterns(), lines)
     }
 }
 
@@ -266,9 +267,13 @@ impl Connection<Serial> for SerialConnection {
                     position: line.position,
                 });
             }
-            let streams = self.streams.iter().filter(|_| line.position > 0 || self.is_first_line_whole);
+            let (is_whole, earlier) = (line.position > 0 || self.is_first_line_whole, events.len());
+            let streams = self.streams.iter().filter(|_| is_whole);
             for (tool, _) in streams.filter(|(_, reply)| reply.judge(&line, 0).is_some()) {
                 events.push(Event::Reading { tool: tool.clone(), message: line.clone(), is_retained: false });
+            }
+            if !self.streams.is_empty() && events.len() == earlier && !self.config.recognizes(&line) {
+                events.push(Event::Unrecognized(line.escaped()));
             }
             events.push(match fits(&self.config.ready) {
                 true => Event::Restarted { position: line.position, banner: line },

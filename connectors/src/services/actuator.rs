@@ -80,6 +80,10 @@ impl Transport for ServiceActuator {
             guard_copy: None,
         })
     }
+
+    fn decode(&self, _tool: &str, answers: &[Value]) -> Result<Value, ConnectorError> {
+        Ok(answers[0].clone())
+    }
 }
 
 /// The requests that are in flight on one link.

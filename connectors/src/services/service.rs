@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use skillrt_contracts::connector::{Args, Call, Connector, ConnectorError, ToolSpec};
+use skillrt_contracts::connector::{Args, Call, Connector, ConnectorError, SharedReads, ToolSpec};
 use skillrt_contracts::memory::Borrower;
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::actuator::{Body, ServiceActuator};
 use super::rules::ServiceRules;
 use crate::device::link::Link;
+use crate::device::readings::{Feeds, Readable};
 use crate::device::tap::Direction;
 use crate::device::{Awaits, Device, Request};
 use crate::entry::args;
@@ -37,6 +39,11 @@ pub(super) trait Service: Send + Sync + 'static {
     /// See [`Connector::delay_cause`].
     fn delay_cause(&self) -> Option<String> {
         None
+    }
+
+    /// Whether each request names the skill's author, so that one author's answer is not for another.
+    fn passes_identity(&self) -> bool {
+        false
     }
 
     async fn tools(&self) -> Result<Vec<ToolSpec>, ConnectorError>;
@@ -136,6 +143,9 @@ pub(super) struct ServiceConnector {
     /// The tools, once the far end has listed them.
     listed: Mutex<Option<Vec<ToolSpec>>>,
     max_blind: Duration,
+    feeds: Arc<Feeds>,
+    /// Where it is polled. TLS and long answers are too heavy for the real-time thread.
+    links: Handle,
     /// Present for an actuator.
     device: Option<Arc<Device<ServiceActuator>>>,
 }
@@ -146,7 +156,7 @@ impl ServiceConnector {
         service: impl Service,
         rules: ServiceRules,
         setup: Setup<'_>,
-    ) -> Result<Arc<dyn Connector>, KeyError> {
+    ) -> Result<Arc<dyn Readable>, KeyError> {
         let (remote, max_blind) =
             (MonitoredService { service: Arc::new(service), link: setup.link.clone() }, setup.max_blind);
         let (stop, keepalive) = (rules.stop_call()?, rules.keepalive_call()?);
@@ -159,9 +169,20 @@ impl ServiceConnector {
             // It stays a number that JSON holds exactly.
             first_epoch: fastrand::u64(..1 << 52),
         });
-        let error_class = setup.error_class;
+        let (error_class, feeds, links) =
+            (setup.error_class, Arc::clone(&setup.feeds), setup.context.links.clone());
         let device = actuator.map(|actuator| Device::start(actuator, setup));
-        Ok(Arc::new(Self { class, error_class, remote, rules, listed: Mutex::new(None), max_blind, device }))
+        Ok(Arc::new(Self {
+            class,
+            error_class,
+            remote,
+            rules,
+            listed: Mutex::new(None),
+            max_blind,
+            feeds,
+            links,
+            device,
+        }))
     }
 
     async fn connect(&self) -> Result<(), ConnectorError> {
@@ -242,6 +263,10 @@ impl Connector for ServiceConnector {
         self.remote.service.delay_cause()
     }
 
+    fn follow(&self, tool: &str) -> Option<Box<dyn SharedReads>> {
+        if self.remote.service.passes_identity() { None } else { self.feeds.follow(tool, false) }
+    }
+
     fn last_heard(&self) -> Option<String> {
         self.device.as_ref().map(|_| self.remote.link.last_heard())
     }
@@ -258,9 +283,12 @@ impl Connector for ServiceConnector {
         };
         let (tool, effect) =
             (tool_call.tool.clone(), device.effect(self.is_read_only(&tool_call.tool), gate)?);
-        let body = Body(tool_call, tokio::runtime::Handle::current(), Borrower::current());
+        let body = Body(tool_call, Handle::current(), Borrower::current());
         let answers = device
-            .exchange(Request { tool, effect, body, awaits: Awaits::Label, timeout: None }, gate)
+            .exchange(
+                Request { tool, effect, body, awaits: Awaits::Label, timeout: None, is_timed: false },
+                gate,
+            )
             .await?;
         Ok(answers.into_iter().next().unwrap_or_default())
     }
@@ -268,5 +296,21 @@ impl Connector for ServiceConnector {
     async fn close(&self) {
         self.remote.link.close().await;
         self.remote.service.close().await;
+    }
+}
+
+#[async_trait]
+impl Readable for ServiceConnector {
+    fn reader(&self) -> Handle {
+        self.links.clone()
+    }
+
+    /// The list of tools says which of them are read-only.
+    async fn connected(&self) -> Result<(), ConnectorError> {
+        self.tools().await.map(drop)
+    }
+
+    async fn poll(&self, tool: &str) -> Result<Value, ConnectorError> {
+        self.call(Call { tool, args: Args::new(), author: None, gate: None }).await
     }
 }

@@ -69,6 +69,11 @@ pub trait Connector: Send + Sync {
     /// Waits until a call of the pushed `tool` would return at once: its first value has come, or is overdue.
     async fn await_first_reading(&self, _tool: &str) {}
 
+    /// Lets a wait on `tool`, with no arguments, share the readings that come from now on. `None` if nothing is shared.
+    fn follow(&self, _tool: &str) -> Option<Box<dyn SharedReads>> {
+        None
+    }
+
     /// Calls one tool and returns its result.
     async fn call(&self, call: Call<'_>) -> Result<Value, ConnectorError>;
 
@@ -86,6 +91,16 @@ pub trait Connector: Send + Sync {
 
     /// Closes the link in good order. The host calls this last, after every stop has been made.
     async fn close(&self) {}
+}
+
+/// The readings of a tool that are pushed, or that are polled for an interlock or a watch. Both methods are cancel safe.
+#[async_trait]
+pub trait SharedReads: Send + Sync {
+    /// Returns once there is a reading that [`SharedReads::read`] has not given yet.
+    async fn arrived(&mut self);
+
+    /// Gives that reading, or else has one polled. `None` means that the caller must call the tool itself.
+    async fn read(&mut self) -> Option<Result<Value, ConnectorError>>;
 }
 
 /// The end of an error for a call that got no answer: what held it up, or else what the far end last said.

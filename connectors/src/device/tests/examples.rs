@@ -1,4 +1,4 @@
-use super::super::readings::NoReading;
+use super::super::pushed::NoReading;
 use super::*;
 
 /// A bench whose position has been read once, quickly, and is known to have no spare line.
@@ -58,6 +58,19 @@ fn a_slow_instrument_is_asked_again_only_until_its_pace_is_known() {
     let third = bench.read();
     bench.wait(499);
     assert_eq!(bench.times_of(third), [500]);
+}
+
+#[test]
+fn s16_a_repeats_answer_does_not_pass_for_the_answer_to_a_later_poll() {
+    let mut bench = polling("stopped");
+    bench.are_reads_timed = true;
+    bench.read();
+    bench.wait(41);
+    bench.hear("POS 1");
+    let next = bench.read();
+    bench.hear("POS 1");
+    bench.hear("POS 2");
+    assert_eq!(bench.answer(next), Some(vec!["POS 2"]));
 }
 
 #[test]

@@ -43,7 +43,8 @@ struct Bench {
     start: Instant,
     now: u64,
     position: u64,
-    tickets: u32,
+    calls: u32,
+    are_reads_timed: bool,
     /// The commands that may go to the gate.
     released: Vec<CallId>,
     sent: Vec<(u64, Source)>,
@@ -70,9 +71,21 @@ impl Bench {
         };
         let (start, stop_timing) =
             (Instant::now(), StopTiming { budget: ms(BUDGET), keepalive: ms(KEEPALIVE), idle });
-        let (now, position, tickets, released, sent, finished, confirmed, others) = Default::default();
+        let (now, position, calls, released, sent, finished, confirmed, others) = Default::default();
         let state = State::new(rules, stop_timing, false, start);
-        Self { state, start, now, position, tickets, released, sent, finished, confirmed, others }
+        Self {
+            state,
+            start,
+            now,
+            position,
+            calls,
+            released,
+            sent,
+            finished,
+            confirmed,
+            others,
+            are_reads_timed: false,
+        }
     }
 
     fn clock(&self) -> Instant {
@@ -113,9 +126,16 @@ impl Bench {
         expect: &[&'static str],
         is_urgent: bool,
     ) -> CallId {
-        self.tickets += 1;
-        let (call_id, awaits) = (CallId(self.tickets), Awaits::Patterns(expect.into()));
-        let request = Request { tool: expect[0].to_owned(), effect, body, awaits, timeout: None };
+        self.calls += 1;
+        let (call_id, awaits) = (CallId(self.calls), Awaits::Patterns(expect.into()));
+        let request = Request {
+            tool: expect[0].to_owned(),
+            effect,
+            body,
+            awaits,
+            timeout: None,
+            is_timed: self.are_reads_timed,
+        };
         if self.state.submit(call_id, Arc::new(request), is_urgent, self.clock()) {
             self.released.push(call_id);
         }

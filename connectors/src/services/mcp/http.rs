@@ -9,11 +9,12 @@ use async_trait::async_trait;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
-use skillrt_contracts::connector::{Connector, ConnectorError, ToolSpec};
+use skillrt_contracts::connector::{ConnectorError, ToolSpec};
 use tokio_util::task::TaskTracker;
 
 use super::protocol::{ClientInfo, Server};
 use super::session::{Origin, Session};
+use crate::device::readings::Readable;
 use crate::entry::class::{Config, Setup, StopSpec, ToolInfo};
 use crate::entry::config::{KeyError, Pattern};
 use crate::entry::motion::Motion;
@@ -76,7 +77,7 @@ impl Config for HttpMcpConfig {
         self.rules().check("tools", motion)
     }
 
-    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, KeyError> {
+    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Readable>, KeyError> {
         let (name, version) = (self.client_name.as_deref(), self.client_version.as_deref());
         let origin = Arc::new(Origin {
             http: Http::new(self.endpoint.is_encrypted(), self.tls_files(), setup.context),
@@ -124,6 +125,10 @@ impl HttpMcp {
 
 #[async_trait]
 impl Service for HttpMcp {
+    fn passes_identity(&self) -> bool {
+        self.config.identity_header.is_some()
+    }
+
     async fn tools(&self) -> Result<Vec<ToolSpec>, ConnectorError> {
         self.anonymous.list_tools().await
     }

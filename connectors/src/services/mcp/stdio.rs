@@ -8,12 +8,13 @@ use async_trait::async_trait;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
-use skillrt_contracts::connector::{Connector, ConnectorError, ToolSpec};
+use skillrt_contracts::connector::{ConnectorError, ToolSpec};
 use tokio::runtime::Handle;
 
 use super::child::{Child, ChildSpec};
 use super::framing::Framing;
 use super::protocol::{ClientInfo, Server};
+use crate::device::readings::Readable;
 use crate::entry::class::{Config, Setup, StopSpec, ToolInfo};
 use crate::entry::config::{KeyError, Millis, Pattern};
 use crate::entry::motion::Motion;
@@ -73,7 +74,7 @@ impl Config for StdioMcpConfig {
         self.rules().check("tools", motion)
     }
 
-    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, KeyError> {
+    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Readable>, KeyError> {
         let inherited = setup.context.environment.iter().filter(|(name, _)| !is_the_runtimes_own(name));
         let spec = ChildSpec {
             program: self.command.clone(),

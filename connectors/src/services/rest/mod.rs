@@ -12,13 +12,14 @@ use reqwest::Request;
 use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderMap, HeaderValue};
 use serde::Deserialize;
 use serde_json::Value;
-use skillrt_contracts::connector::{Connector, ConnectorError, ToolSpec};
+use skillrt_contracts::connector::{ConnectorError, ToolSpec};
 
 use self::endpoint::Endpoint;
 use super::http::{Header, Headers, Http, WebUrl};
 use super::json_or_text;
 use super::rules::{Keepalive, OnAbort, ServiceRules};
 use super::service::{Dispatch, Service, ServiceConnector, ToolCall};
+use crate::device::readings::Readable;
 use crate::entry::class::{Config, Context, Setup, StopSpec, ToolInfo};
 use crate::entry::config::{self, KeyError, Millis, Pattern};
 use crate::entry::motion::Motion;
@@ -143,7 +144,7 @@ impl Config for RestConfig {
         Ok(())
     }
 
-    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Connector>, KeyError> {
+    fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Readable>, KeyError> {
         let http = Http::new(self.base_url.is_encrypted(), self.tls_files(), setup.context);
         let rest = Rest { config: self.clone(), headers: self.common_headers(setup.context)?, http };
         ServiceConnector::start(CLASS, rest, self.rules(), setup)
@@ -158,6 +159,10 @@ struct Rest {
 
 #[async_trait]
 impl Service for Rest {
+    fn passes_identity(&self) -> bool {
+        self.config.identity_header.is_some()
+    }
+
     async fn tools(&self) -> Result<Vec<ToolSpec>, ConnectorError> {
         Ok(self.config.offered_tools())
     }

@@ -244,13 +244,20 @@ impl<'a> Frame<'_, 'a> {
 
     async fn read_until_met(&self, wait: &mut Wait<'_>) -> Result<Value, Halt> {
         let Wait { effect, call, connector, .. } = *wait;
+        let mut shared = wait.args.is_empty().then(|| connector.follow(&call.tool)).flatten();
         loop {
             // The last answer's memory is given back, or a long wait would use up the memory of all runs.
             self.session.memory.account.shrink_to(usize::MAX);
             let asked = Instant::now();
             wait.schedule.blind_since.get_or_insert(asked);
             wait.schedule.follow_hold(asked);
-            let read = connector.call(self.request(call, wait.args.clone()));
+            let request = self.request(call, wait.args.clone());
+            let read = async {
+                match async { shared.as_mut()?.read().await }.await {
+                    Some(answer) => answer,
+                    None => connector.call(request).await,
+                }
+            };
             let is_usable =
                 match wait.schedule.unless_blind(read).await.map_err(|limit| blind(call, limit))? {
                     Err(ConnectorError::Unanswered(cause)) => {
@@ -272,7 +279,10 @@ impl<'a> Frame<'_, 'a> {
             wait.last.is_usable = is_usable;
             let next = wait.schedule.next_read(asked, Instant::now(), is_usable);
             let pause = async {
-                sleep_until(next).await;
+                match &mut shared {
+                    Some(shared) => _ = timeout_at(next, shared.arrived()).await,
+                    None => sleep_until(next).await,
+                }
                 // Readings that are always ready must not keep the window's timer from being looked at.
                 tokio::task::yield_now().await;
             };

@@ -22,13 +22,13 @@ pub(super) enum NoReading {
     Stale { age: Duration, limit: Duration },
 }
 
-pub(super) struct Readings<M> {
+pub(super) struct PushedValues<M> {
     opened_at: Instant,
     /// Each with the time of its arrival, which a retained one lacks.
     newest: HashMap<String, (M, Option<Instant>)>,
 }
 
-impl<M: Clone> Readings<M> {
+impl<M: Clone> PushedValues<M> {
     pub(super) fn new(now: Instant) -> Self {
         Self { opened_at: now, newest: HashMap::new() }
     }
@@ -59,7 +59,7 @@ mod tests {
     #[test]
     fn a_retained_value_is_refused_after_its_age_limit_or_a_minute_whichever_is_sooner() {
         let opened_at = Instant::now();
-        let mut readings = Readings::new(opened_at);
+        let mut readings = PushedValues::new(opened_at);
         readings.keep("level".to_owned(), 4, None);
         for (max_age, wait) in [(20, 20), (3600, 60)] {
             let (max_age, due) = (Some(Duration::from_secs(max_age)), opened_at + Duration::from_secs(wait));

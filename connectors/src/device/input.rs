@@ -1,0 +1,71 @@
+//! How often a link's task may read, and how old what it reads may be.
+
+use std::time::{Duration, Instant};
+
+/// Keeps a flood of input to a third of the processor, which a real-time task could otherwise take whole (S4).
+pub(super) struct Throttle {
+    /// When the link may next be read.
+    pub read_at: Instant,
+}
+
+impl Throttle {
+    const BURST: Duration = Duration::from_millis(10);
+    /// What a read costs at least. A longer time than the most was spent waiting for the processor.
+    const COST: [Duration; 2] = [Duration::from_micros(10), Duration::from_millis(2)];
+
+    pub(super) fn charge(&mut self, began: Instant) {
+        let rested = began.checked_sub(Self::BURST).unwrap_or(began);
+        self.read_at = self.read_at.max(rested) + began.elapsed().clamp(Self::COST[0], Self::COST[1]) * 3;
+    }
+}
+
+/// Dates the input, so that a reading which has waited in a backlog does not pass for a fresh one (S16).
+#[derive(Default)]
+pub(super) struct InputClock {
+    /// When reading began, if the link has not been found empty since. Whatever is read next may be that old.
+    backlog_since: Option<Instant>,
+}
+
+/// When a read was made, and the earliest that its input can have arrived.
+#[derive(Clone, Copy)]
+pub(super) struct ReadTimes {
+    pub began: Instant,
+    pub arrived: Instant,
+}
+
+impl InputClock {
+    pub(super) async fn time<T>(&mut self, read: impl Future<Output = T>) -> (T, ReadTimes) {
+        let mut read = std::pin::pin!(read);
+        std::future::poll_fn(|context| {
+            let began = Instant::now();
+            let polled = read.as_mut().poll(context);
+            // A task that has used up its turn is made to wait although there is input.
+            if polled.is_pending() && tokio::task::coop::has_budget_remaining() {
+                self.backlog_since = None;
+            }
+            polled.map(|output| {
+                (output, ReadTimes { began, arrived: *self.backlog_since.get_or_insert(began) })
+            })
+        })
+        .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn s16_input_in_a_backlog_is_as_old_as_the_backlog() {
+        let mut clock = InputClock::default();
+        let ((), first) = clock.time(async {}).await;
+        let ((), behind) = clock.time(async {}).await;
+        assert_eq!((first.arrived, behind.arrived), (first.began, first.began));
+
+        assert!(clock.time(std::future::pending::<()>()).now_or_never().is_none());
+        let ((), fresh) = clock.time(async {}).await;
+        assert!(fresh.arrived == fresh.began && fresh.began > first.began);
+    }
+}
