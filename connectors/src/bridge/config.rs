@@ -48,7 +48,10 @@ fn default_lease() -> Millis<20> {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ToolLimits {
+    #[serde(default)]
     pub args: IndexMap<String, Range>,
+    #[serde(default)]
+    resumable: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -101,14 +104,30 @@ impl Config for BridgeConfig {
         self.tools.iter().map(describe).collect()
     }
 
+    fn keepalive(&self) -> Option<Duration> {
+        Some(self.renewal())
+    }
+
+    fn resumable_tools(&self) -> Vec<String> {
+        self.tools.iter().filter(|(_, tool)| tool.resumable).map(|(name, _)| name.clone()).collect()
+    }
+
     fn stop(&self) -> Option<StopSpec> {
-        Some(StopSpec { confirms: true, keepalive: Some(self.renewal()), crash_stop: CrashStop::Lease })
+        Some(StopSpec { confirms: true, crash_stop: CrashStop::Lease })
     }
 
     fn check(&self, motion: Option<&Motion>) -> Result<(), KeyError> {
         let always =
             || KeyError::new(&["effectBoundary"], "a bridge device is always an actuator", "remove this key");
         let motion = motion.ok_or_else(always)?;
+        if motion.keeps_on_abort {
+            let cause = "a bridge device stops by itself when its lease ends, so it cannot keep its state";
+            return Err(KeyError::new(
+                &["onAbort"],
+                cause,
+                "remove this key, and let the firmware's stop hold the part",
+            ));
+        }
         self.port().check()?;
         let exchange = self.port().wire_time(EXCHANGE_BYTES);
         for (key, given, needed) in

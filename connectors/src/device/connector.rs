@@ -82,6 +82,7 @@ pub(crate) struct Device<T: Transport> {
     pub(super) reader: Handle,
     safety: Safety,
     max_blind: Duration,
+    resumable_tools: Vec<String>,
     pub(super) feeds: Arc<Feeds>,
     /// Present while it has a connection.
     pub(super) shared: PriorityMutex<Option<Arc<SharedState<T>>>>,
@@ -97,6 +98,7 @@ impl<T: Transport> Device<T> {
             budget: motion.stop_budget,
             keepalive: motion.keepalive.unwrap_or_default(),
             idle: motion.idle,
+            keeps_on_abort: motion.keeps_on_abort,
         });
         let device = Arc::new(Self {
             transport,
@@ -106,6 +108,7 @@ impl<T: Transport> Device<T> {
             reader: if is_real_time { &setup.context.real_time } else { &setup.context.links }.clone(),
             safety: setup.context.safety.clone(),
             max_blind: setup.max_blind,
+            resumable_tools: setup.resumable_tools,
             feeds: setup.feeds,
             shared: PriorityMutex::new(None),
         });
@@ -283,6 +286,10 @@ impl<T: Tools> Connector for Device<T> {
 
     fn is_read_only(&self, tool: &str) -> bool {
         self.tool(tool, |tool| tool.spec.read_only) == Some(true)
+    }
+
+    fn is_resumable(&self, tool: &str) -> bool {
+        self.resumable_tools.iter().any(|name| name == tool)
     }
 
     fn takes_text(&self, tool: &str, argument: &str) -> bool {

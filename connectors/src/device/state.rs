@@ -36,6 +36,8 @@ pub(super) struct StopTiming {
     pub budget: Duration,
     pub keepalive: Duration,
     pub idle: IdleStop,
+    /// Whether it is never sent a stop.
+    pub keeps_on_abort: bool,
 }
 
 /// An instruction to the link's task. They are carried out in order.
@@ -139,7 +141,7 @@ impl<P: Protocol> State<P> {
                 rules.keepalive_timeout.unwrap_or(stop_timing.keepalive.max(stop_timing.budget)),
             ),
             readings: PushedValues::new(now),
-            late_commands: (rules.delivery == Delivery::Unordered)
+            late_commands: (rules.delivery == Delivery::Unordered && !stop_timing.keeps_on_abort)
                 .then(|| LateCommands::new(stop_timing.budget, now)),
             held: None,
             stop: None,
@@ -173,6 +175,8 @@ impl<P: Protocol> State<P> {
     pub(super) fn abandon(&mut self, call_id: CallId, now: Instant) {
         self.queue.retain(|call| call.call_id != call_id);
         self.replies.abandon(call_id, now);
+        // No stop will withdraw a command that is still connecting, and it must not leave after its run's end (S3).
+        self.actions.extend(self.stop_timing.keeps_on_abort.then_some(Action::Cancel(call_id)));
         self.take_turns(now);
     }
 

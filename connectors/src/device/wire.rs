@@ -129,6 +129,13 @@ impl<P: Protocol> Wire for DeviceWire<P> {
         Ok(())
     }
 
+    fn discard_unsent(&mut self) {
+        // A port has taken a command whole, or not at all.
+        if let Output::Mailbox(mailbox) = &mut self.output {
+            mailbox.discard_unsent();
+        }
+    }
+
     fn stop_overdue(&mut self, epoch: Epoch) {
         _ = self.wire_events.try_send(WireEvent::StopOverdue { epoch, at: Instant::now() });
         self.wakeup.wake();

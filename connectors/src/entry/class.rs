@@ -79,6 +79,12 @@ pub(crate) trait Config: Send + Sync + 'static {
     /// How the device is stopped, or `None` if the entry has no stop.
     fn stop(&self) -> Option<StopSpec>;
 
+    /// How often the device's watchdog or lease is fed while it is armed.
+    fn keepalive(&self) -> Option<Duration>;
+
+    /// The tools that are marked `resumable`.
+    fn resumable_tools(&self) -> Vec<String>;
+
     /// Checks what serde cannot. `motion` is present for an actuator. This does no I/O.
     fn check(&self, _motion: Option<&Motion>) -> Result<(), KeyError> {
         Ok(())
@@ -108,7 +114,6 @@ impl From<ToolSpec> for ToolInfo {
 /// The parts of a [`Motion`] that a class decides.
 pub(crate) struct StopSpec {
     pub confirms: bool,
-    pub keepalive: Option<Duration>,
     pub crash_stop: CrashStop,
 }
 
@@ -125,6 +130,8 @@ pub(crate) struct Setup<'a> {
     pub feeds: Arc<Feeds>,
     /// Whether its link must be read on [`Context::real_time`], where its class allows that.
     pub is_real_time: bool,
+    /// See [`Config::resumable_tools`].
+    pub resumable_tools: Vec<String>,
     /// `maxBlindMs`.
     pub max_blind: Duration,
     /// See [`Entry::error_class`](crate::Entry::error_class).

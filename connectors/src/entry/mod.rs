@@ -160,6 +160,11 @@ impl Entry {
         (!self.is_pushed(tool)).then_some(self.max_blind)
     }
 
+    /// See [`Connector::is_resumable`].
+    pub fn is_resumable(&self, tool: &str) -> bool {
+        self.config.resumable_tools().iter().any(|name| name == tool)
+    }
+
     /// Whether the tool's values come unasked.
     pub fn is_pushed(&self, tool: &str) -> bool {
         self.tool(tool).is_some_and(|tool| tool.is_pushed)
@@ -224,6 +229,9 @@ impl Entry {
                 repeat: motion.repeat,
                 reader_decides: true,
             });
+            if motion.keeps_on_abort {
+                actuator.keep_on_abort();
+            }
         }
         let link = Link::new(&self.name, context.links.clone());
         let feeds = Feeds::new();
@@ -234,6 +242,7 @@ impl Entry {
             actuator: actuator.clone().zip(motion),
             feeds: Arc::clone(&feeds),
             is_real_time: motion.is_some() || self.feeds_interlock,
+            resumable_tools: self.config.resumable_tools(),
             max_blind: self.max_blind,
             error_class: self.error_class(),
         };

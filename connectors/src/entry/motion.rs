@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use skillrt_contracts::connector::MAX_BLIND;
 use skillrt_safety::IdleStop;
 
-use crate::entry::class::{Class, Config};
+use crate::entry::class::{Class, Config, StopSpec};
 use crate::entry::config::{self, KeyError, Millis};
 
 /// The keys of `config` that are read here, and that a class therefore never sees.
@@ -33,6 +33,8 @@ pub struct Motion {
     pub repeat: Option<Duration>,
     /// What stops the device if the runtime dies.
     pub crash_stop: CrashStop,
+    /// `"onAbort": "keep"`: its safe state is the one that it is in, so it is never sent a stop.
+    pub keeps_on_abort: bool,
 }
 
 /// What stops an actuator if the runtime dies. It displays as a phrase for `doctor`.
@@ -50,6 +52,8 @@ pub enum CrashStop {
     Watchdog,
     /// Nothing does, and the operator has accepted that.
     Nothing,
+    /// Nothing needs to, since it keeps its state.
+    NotNeeded,
 }
 
 impl fmt::Display for CrashStop {
@@ -60,6 +64,7 @@ impl fmt::Display for CrashStop {
             Self::Lease => "the guard process writes the stop, and the firmware's lease lapses",
             Self::Watchdog => "the device's own watchdog, once the keepalive ceases",
             Self::Nothing => "nothing (acceptNoCrashStop is set)",
+            Self::NotNeeded => "nothing, since it keeps its state (onAbort is \"keep\")",
         })
     }
 }
@@ -82,6 +87,8 @@ pub(crate) struct SharedKeys {
     accept_no_crash_stop: bool,
     max_blind_ms: Option<Millis>,
     on_abort: SharedStopKeys,
+    #[serde(skip)]
+    keeps_on_abort: bool,
 }
 
 /// The keys of `onAbort` that every class shares.
@@ -100,10 +107,18 @@ impl SharedKeys {
         if let Some((key, _)) = shared.iter().find(|(_, value)| value.is_null()) {
             return Err(KeyError::new(&[key], "null is not a setting", "give a value, or remove the key"));
         }
+        let keeps_on_abort = match config.get("onAbort").and_then(Value::as_str) {
+            None => false,
+            Some("keep") => config.shift_remove("onAbort").is_some(),
+            Some(other) => {
+                let cure = "write the stop as an object, or \"keep\" for a device that must stay as it is";
+                return Err(KeyError::new(&["onAbort"], format!("{other:?} is not a stop"), cure));
+            }
+        };
         let mut stop = config.get_mut("onAbort").and_then(Value::as_object_mut);
         let stop = ["idle", "repeatMs"].iter().filter_map(|key| stop.as_mut()?.shift_remove_entry(*key));
         shared.insert("onAbort".to_owned(), Value::Object(stop.collect()));
-        config::read(Value::Object(shared))
+        Ok(Self { keeps_on_abort, ..config::read(Value::Object(shared))? })
     }
 
     pub(crate) fn max_blind(&self) -> Duration {
@@ -115,7 +130,16 @@ impl SharedKeys {
         if !self.is_actuator(class, config)? {
             return Ok(None);
         }
-        let Some(stop) = config.stop() else {
+        let keep =
+            self.keeps_on_abort.then_some(StopSpec { confirms: false, crash_stop: CrashStop::NotNeeded });
+        if keep.is_some() && self.hold_ms.is_some_and(|hold| !hold.0.is_zero()) {
+            return Err(KeyError::new(
+                &["holdMs"],
+                "a hold ends with a stop, and `onAbort` is \"keep\"",
+                "remove it",
+            ));
+        }
+        let Some(stop) = keep.or_else(|| config.stop()) else {
             return Err(KeyError::new(
                 &["onAbort"],
                 "an actuator needs a stop",
@@ -132,16 +156,23 @@ impl SharedKeys {
         Ok(Some(Motion {
             stop_budget: self.stop_budget_ms.map_or(class.stop_budget, |millis| millis.0),
             hold: self.hold_ms.map_or(Duration::ZERO, |millis| millis.0),
-            keepalive: stop.keepalive,
+            keepalive: config.keepalive(),
             confirms: stop.confirms,
-            idle: self.on_abort.idle,
+            idle: if self.keeps_on_abort { IdleStop::Skip } else { self.on_abort.idle },
             repeat: self.on_abort.repeat_ms.map(|millis| millis.0),
             crash_stop: stop.crash_stop,
+            keeps_on_abort: self.keeps_on_abort,
         }))
     }
 
     fn is_actuator(&self, class: &Class, config: &dyn Config) -> Result<bool, KeyError> {
         match self.effect_boundary {
+            Some(EffectBoundary::CallBounded) if self.keeps_on_abort => Err(KeyError::new(
+                &["effectBoundary"],
+                "\"onAbort\": \"keep\" is for an actuator, and \"call-bounded\" says that this is none",
+                "remove one of the two",
+            )),
+            None if self.keeps_on_abort => Ok(true),
             Some(boundary) => Ok(boundary == EffectBoundary::OutlivesCall),
             None if class.is_device => {
                 let tools = config.tools().unwrap_or_default();

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
@@ -77,6 +78,8 @@ pub(super) struct ToolConfig {
     pub max_age_ms: Option<Millis>,
     #[serde(default)]
     read_only: bool,
+    #[serde(default)]
+    resumable: bool,
 }
 
 impl OnAbort {
@@ -185,7 +188,7 @@ impl MqttConfig {
 
     /// The stop of an entry that has one.
     pub(super) fn stop_message(&self, epoch: u64) -> Message {
-        let stop = self.on_abort.as_ref().expect("an actuator has a stop");
+        let stop = self.on_abort.as_ref().expect("only an entry that has a stop is sent one");
         let message = stop.template().fill(&Args::new(), epoch).expect("`check` has filled the stop");
         Message { qos: stop.qos.unwrap_or(self.qos), ..message }
     }
@@ -237,12 +240,16 @@ impl Config for MqttConfig {
         Some(self.tools.iter().map(describe).collect())
     }
 
+    fn keepalive(&self) -> Option<Duration> {
+        self.keepalive.as_ref().map(|keepalive| keepalive.every_ms.0)
+    }
+
+    fn resumable_tools(&self) -> Vec<String> {
+        self.tools.iter().filter(|(_, tool)| tool.resumable).map(|(name, _)| name.clone()).collect()
+    }
+
     fn stop(&self) -> Option<StopSpec> {
-        Some(StopSpec {
-            confirms: self.on_abort.as_ref()?.expect.is_some(),
-            keepalive: self.keepalive.as_ref().map(|keepalive| keepalive.every_ms.0),
-            crash_stop: CrashStop::Will,
-        })
+        Some(StopSpec { confirms: self.on_abort.as_ref()?.expect.is_some(), crash_stop: CrashStop::Will })
     }
 
     fn check(&self, _motion: Option<&Motion>) -> Result<(), KeyError> {
@@ -277,7 +284,7 @@ impl Config for MqttConfig {
             catalog: self.tools().unwrap_or_default().into(),
             broker,
             client_id: self.client_id(setup.name, setup.actuator.is_some()),
-            is_actuator: setup.actuator.is_some(),
+            has_stop: setup.actuator.as_ref().is_some_and(|(_, motion)| !motion.keeps_on_abort),
             largest_payload: setup.context.limits.mqtt_message,
             link: setup.link.clone(),
             epochs: Mutex::new(Epochs::load(epochs)),

@@ -33,7 +33,7 @@ pub(super) struct Mqtt {
     pub catalog: Arc<[ToolInfo]>,
     pub broker: Broker,
     pub client_id: String,
-    pub is_actuator: bool,
+    pub has_stop: bool,
     pub largest_payload: usize,
     pub link: Link,
     pub epochs: Mutex<Epochs>,
@@ -75,14 +75,14 @@ impl Transport for Mqtt {
         let block = epochs().next_block(SystemTime::now());
         let hello = Hello {
             client_id: self.client_id.clone(),
-            will: self.is_actuator.then(|| config.stop_message(block.will())),
+            will: self.has_stop.then(|| config.stop_message(block.will())),
             keep_alive: config.ping_ms.map_or(PING, |millis| millis.0),
             subscriptions: config.filters().into_iter().map(|filter| (filter, Qos::AtMostOnce)).collect(),
             largest_payload: self.largest_payload,
         };
         let session = self.broker.connect(reader, &hello).await;
         let session = session.map_err(|error| LinkError::Unreachable(error.to_string()))?;
-        if self.is_actuator {
+        if self.has_stop {
             self.link.note(&format!(
                 "if the network fails: the broker publishes the will after {:?}",
                 session.will_delay()

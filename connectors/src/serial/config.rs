@@ -92,6 +92,8 @@ pub(super) struct ToolConfig {
     args: ArgSchemas,
     #[serde(default)]
     pub read_only: bool,
+    #[serde(default)]
+    resumable: bool,
     pub max_age_ms: Option<Millis>,
 }
 
@@ -352,12 +354,16 @@ impl Config for SerialConfig {
         Some(self.tools.iter().map(describe).collect())
     }
 
+    fn keepalive(&self) -> Option<Duration> {
+        self.keepalive.as_ref().map(|keepalive| keepalive.every_ms.0)
+    }
+
+    fn resumable_tools(&self) -> Vec<String> {
+        self.tools.iter().filter(|(_, tool)| tool.resumable).map(|(name, _)| name.clone()).collect()
+    }
+
     fn stop(&self) -> Option<StopSpec> {
-        Some(StopSpec {
-            confirms: self.on_abort.as_ref()?.expect.is_some(),
-            keepalive: self.keepalive.as_ref().map(|keepalive| keepalive.every_ms.0),
-            crash_stop: CrashStop::Guard,
-        })
+        Some(StopSpec { confirms: self.on_abort.as_ref()?.expect.is_some(), crash_stop: CrashStop::Guard })
     }
 
     fn check(&self, motion: Option<&Motion>) -> Result<(), KeyError> {
@@ -379,14 +385,18 @@ impl Config for SerialConfig {
         for (name, tool) in &self.tools {
             tool.check().map_err(|error| error.within(name).within("tools"))?;
         }
-        motion.map_or(Ok(()), |motion| self.check_timing(motion))
+        motion.filter(|motion| !motion.keeps_on_abort).map_or(Ok(()), |motion| self.check_timing(motion))
     }
 
     fn start(&self, setup: Setup<'_>) -> Result<Arc<dyn Readable>, KeyError> {
         let serial = Serial {
             config: Arc::new(Self { path: setup.context.home.join(&self.path), ..self.clone() }),
             catalog: self.tools().unwrap_or_default().into(),
-            motion: setup.actuator.as_ref().map(|(_, motion)| *motion),
+            motion: setup
+                .actuator
+                .as_ref()
+                .map(|(_, motion)| *motion)
+                .filter(|motion| !motion.keeps_on_abort),
             line_limit: setup.context.limits.serial_line,
             link: setup.link.clone(),
         };

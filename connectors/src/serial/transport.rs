@@ -37,6 +37,7 @@ const QUIET: Duration = Duration::from_millis(50);
 pub(super) struct Serial {
     pub config: Arc<SerialConfig>,
     pub catalog: Arc<[ToolInfo]>,
+    /// Present for an actuator that has a stop.
     pub motion: Option<Motion>,
     pub line_limit: usize,
     pub link: Link,

@@ -33,7 +33,8 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub(super) struct ServiceActuator {
     pub remote: MonitoredService,
-    pub stop: ToolCall,
+    /// Absent under `"onAbort": "keep"`.
+    pub stop: Option<ToolCall>,
     pub stop_budget: Duration,
     pub keepalive: Option<ToolCall>,
     pub fault: Option<Pattern>,
@@ -173,6 +174,7 @@ impl Connection<ServiceActuator> for ServiceConnection {
                 let dispatch =
                     Dispatch::new(RequestKind::Stop, Some(first_epoch + epoch.0), CancellationToken::new());
                 Box::pin(async move {
+                    let stop = stop?;
                     let (began, send) = (Instant::now(), || {
                         exchange_within(&remote, stop_budget + ANSWER_TIMEOUT, &stop, &dispatch)
                     });

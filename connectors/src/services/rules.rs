@@ -1,5 +1,7 @@
 //! What the operator lays down for a REST service or an MCP server: its stop, its keepalive and its tools' limits.
 
+use std::time::Duration;
+
 use indexmap::IndexMap;
 use serde::Deserialize;
 use skillrt_contracts::connector::{Args, Call, ConnectorError, ToolSpec};
@@ -36,6 +38,8 @@ pub(super) struct ToolRules {
     pub(super) description: Option<String>,
     pub(super) args: Option<ArgSchemas>,
     pub(super) read_only: Option<bool>,
+    #[serde(default)]
+    pub(super) resumable: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -49,9 +53,16 @@ pub(super) struct ServiceRules {
 
 impl ServiceRules {
     pub(super) fn stop(&self) -> Option<StopSpec> {
-        let keepalive = self.keepalive.as_ref().map(|keepalive| keepalive.every_ms.0);
-        let crash_stop = if keepalive.is_some() { CrashStop::Watchdog } else { CrashStop::Nothing };
-        self.on_abort.as_ref().map(|_| StopSpec { confirms: true, keepalive, crash_stop })
+        let crash_stop = if self.keepalive.is_some() { CrashStop::Watchdog } else { CrashStop::Nothing };
+        self.on_abort.as_ref().map(|_| StopSpec { confirms: true, crash_stop })
+    }
+
+    pub(super) fn keepalive_interval(&self) -> Option<Duration> {
+        self.keepalive.as_ref().map(|keepalive| keepalive.every_ms.0)
+    }
+
+    pub(super) fn resumable_tools(&self) -> Vec<String> {
+        self.tools.iter().filter(|(_, tool)| tool.resumable).map(|(name, _)| name.clone()).collect()
     }
 
     /// `table` is the key under which the entry lists its tools.

@@ -160,7 +160,7 @@ impl ServiceConnector {
         let (remote, max_blind) =
             (MonitoredService { service: Arc::new(service), link: setup.link.clone() }, setup.max_blind);
         let (stop, keepalive) = (rules.stop_call()?, rules.keepalive_call()?);
-        let actuator = setup.actuator.as_ref().zip(stop).map(|((_, motion), stop)| ServiceActuator {
+        let actuator = setup.actuator.as_ref().map(|(_, motion)| ServiceActuator {
             remote: remote.clone(),
             stop,
             stop_budget: motion.stop_budget,
@@ -247,6 +247,10 @@ impl Connector for ServiceConnector {
     fn is_read_only(&self, tool: &str) -> bool {
         let configured = self.rules.tools.get(tool).and_then(|rules| rules.read_only);
         configured.unwrap_or_else(|| self.is_listed(tool, |tool| tool.read_only))
+    }
+
+    fn is_resumable(&self, tool: &str) -> bool {
+        self.rules.tools.get(tool).is_some_and(|rules| rules.resumable)
     }
 
     fn takes_text(&self, tool: &str, argument: &str) -> bool {

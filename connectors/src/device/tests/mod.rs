@@ -69,8 +69,10 @@ impl Bench {
             late_reply: None,
             acknowledgements: vec!["ok"],
         };
-        let (start, stop_timing) =
-            (Instant::now(), StopTiming { budget: ms(BUDGET), keepalive: ms(KEEPALIVE), idle });
+        let (start, stop_timing) = (
+            Instant::now(),
+            StopTiming { budget: ms(BUDGET), keepalive: ms(KEEPALIVE), idle, keeps_on_abort: false },
+        );
         let (now, position, calls, released, sent, finished, confirmed, others) = Default::default();
         let state = State::new(rules, stop_timing, false, start);
         Self {

@@ -66,6 +66,14 @@ impl Config for HttpMcpConfig {
         None
     }
 
+    fn keepalive(&self) -> Option<Duration> {
+        self.rules().keepalive_interval()
+    }
+
+    fn resumable_tools(&self) -> Vec<String> {
+        self.rules().resumable_tools()
+    }
+
     fn stop(&self) -> Option<StopSpec> {
         self.rules().stop()
     }

@@ -63,6 +63,14 @@ impl Config for StdioMcpConfig {
         "RemoteMcpDispatchError"
     }
 
+    fn keepalive(&self) -> Option<Duration> {
+        self.rules().keepalive_interval()
+    }
+
+    fn resumable_tools(&self) -> Vec<String> {
+        self.rules().resumable_tools()
+    }
+
     fn stop(&self) -> Option<StopSpec> {
         self.rules().stop()
     }

@@ -36,6 +36,8 @@ pub(super) struct Endpoint {
     input_schema: Option<Map<String, Value>>,
     #[serde(default)]
     read_only: bool,
+    #[serde(default)]
+    resumable: bool,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -58,7 +60,7 @@ enum Place {
 impl Endpoint {
     pub(super) fn rules(&self) -> ToolRules {
         let (description, args) = (self.description.clone(), self.args.clone());
-        ToolRules { description, args, read_only: Some(self.read_only) }
+        ToolRules { description, args, read_only: Some(self.read_only), resumable: self.resumable }
     }
 
     pub(super) fn describe(&self, name: &str) -> ToolSpec {

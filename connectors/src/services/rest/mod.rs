@@ -124,6 +124,14 @@ impl Config for RestConfig {
         Some(self.rules().describe(self.offered_tools()).into_iter().map(ToolInfo::from).collect())
     }
 
+    fn keepalive(&self) -> Option<Duration> {
+        self.rules().keepalive_interval()
+    }
+
+    fn resumable_tools(&self) -> Vec<String> {
+        self.rules().resumable_tools()
+    }
+
     fn stop(&self) -> Option<StopSpec> {
         self.rules().stop()
     }

@@ -108,10 +108,12 @@ impl MqttRobot {
                 }
             }
             let expect = json!({ "topic": state, "match": state_after(number), "error": "refused" });
-            tools.insert(
-                tool.name.into(),
-                json!({ "topic": command, "payload": payload, "expect": expect, "args": args }),
-            );
+            let mut entry = json!({ "topic": command, "payload": payload, "expect": expect, "args": args });
+            // These set a speed, which is safe to set again after an interlock's wait.
+            if ["drive", "wheels"].contains(&tool.name) {
+                entry["resumable"] = true.into();
+            }
+            tools.insert(tool.name.into(), entry);
         }
         for sensor in Robot::DESCRIPTION.sensors {
             let topic = format!("{}/{}", self.name, sensor.name);
