@@ -11,6 +11,7 @@ mod editors;
 mod field;
 mod fleet;
 mod input;
+mod interlocks;
 mod manual;
 mod mqtt;
 mod records;

@@ -187,6 +187,10 @@ mod tests {
             (json!({ "leaseMs": 0 }), "leaseMs: 0 is not a time"),
             (json!({ "leaseMs": "100" }), "without quotes"),
             (json!({ "effectBoundary": "call-bounded" }), "always an actuator"),
+            (json!({ "onAbort": "keep" }), "onAbort: a bridge device stops by itself"),
+            (json!({ "onAbort": "kep" }), "onAbort: \"kep\" is not a stop"),
+            (json!({ "onAbort": "keep", "holdMs": 5 }), "holdMs: a hold ends with a stop"),
+            (json!({ "onAbort": "keep", "effectBoundary": "call-bounded" }), "remove one of the two"),
             (json!({ "baud": 9600 }), "stopBudgetMs: too short at 9600 baud; raise it to 167"),
             (json!({ "baud": 9600, "stopBudgetMs": 200 }), "leaseMs: too short"),
             (

@@ -7,7 +7,6 @@ use regex_lite::Regex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
-use serde_path_to_error::Segment;
 
 pub(crate) use super::error::KeyError;
 use super::error::{Json, bad_value};
@@ -16,13 +15,7 @@ use super::motion;
 /// Deserializes `value`. Give `T` and its parts `deny_unknown_fields`.
 pub(crate) fn read<T: DeserializeOwned>(value: Value) -> Result<T, KeyError> {
     serde_path_to_error::deserialize(Json(value)).map_err(|error| {
-        let mut path = Vec::<String>::new();
-        for segment in error.path() {
-            match (segment, path.last_mut()) {
-                (Segment::Seq { .. }, Some(list)) => list.push_str(&segment.to_string()),
-                _ => path.push(segment.to_string()),
-            }
-        }
+        let path: Vec<_> = error.path().iter().map(ToString::to_string).collect();
         let error = error.into_inner();
         let cure = if error.is_unknown_key { cure_for_shared_key(&path) } else { None };
         KeyError { path, cure: cure.or(error.cure), ..error }

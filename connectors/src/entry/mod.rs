@@ -8,6 +8,7 @@ pub(crate) mod motion;
 mod profile;
 pub(crate) mod template;
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -48,13 +49,14 @@ pub struct Started {
 
 /// Why an entry was refused. The caller adds the file's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{path}: {message}")]
 #[non_exhaustive]
 pub struct EntryError {
-    /// The key at fault, such as `gantry.config.onAbort.send`.
-    pub path: String,
-    /// The cause, then the cure.
-    pub message: String,
+    /// The keys that lead to the one at fault, such as `gantry`, `config`, `onAbort`. A place in a list is like `[0]`.
+    pub path: Vec<String>,
+    /// What is wrong there.
+    pub cause: String,
+    /// How to mend it, unless the cause says that itself.
+    pub cure: Option<String>,
     /// Whether the runtime must refuse to start. Otherwise the entry is logged and skipped.
     pub fatal: bool,
 }
@@ -258,8 +260,15 @@ impl Entry {
 
 impl EntryError {
     pub(crate) fn new(entry: &[&str], error: KeyError, fatal: bool) -> Self {
-        let error = entry.iter().rev().fold(error, |error, key| error.within(key));
-        Self { path: error.path.join("."), message: error.to_string(), fatal }
+        let path = entry.iter().map(|&key| key.to_owned()).chain(error.path).collect();
+        Self { path, cause: error.cause, cure: error.cure, fatal }
+    }
+}
+
+impl fmt::Display for EntryError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}: {}", self.path.join(".").replace(".[", "["), self.cause)?;
+        self.cure.iter().try_for_each(|cure| write!(formatter, "; {cure}"))
     }
 }
 

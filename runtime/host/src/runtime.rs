@@ -27,7 +27,7 @@ use crate::home::{Role, Tasks, lock};
 use crate::runs::observers::{Observer, Observers};
 use crate::runs::records::{MEMORY_BACKED_FOLDER, Records};
 use crate::runs::{
-    Links, Operator, Runs, RunsParts, Unstopped, execution, recovery, restore_estop, start_safety,
+    Interlocks, Links, Operator, Runs, RunsParts, Unstopped, execution, recovery, restore_estop, start_safety,
 };
 use crate::skills::Setup;
 use crate::triggers::skill_watcher::SkillWatcher;
@@ -285,7 +285,9 @@ fn assemble(
         Ports::Stopped { .. } => Connectors::start_actuators(&setup.wiring, &context),
         _ => Connectors::start(&setup.wiring, &context, role, ports == Ports::Owned)?,
     };
-    let engine = execution::engine(&setup, role, &connectors, &context)?;
+    let interlocks =
+        if moves { Interlocks::declare(&setup, &connectors, &safety)? } else { Interlocks::default() };
+    let engine = execution::engine(&setup, role, &connectors, &interlocks, &context)?;
 
     let alerts = Arc::new(Alerts::new(settings.supervisor_skill.clone()));
     #[cfg(feature = "web")]
@@ -340,6 +342,7 @@ fn assemble(
         role,
         tasks,
         connectors,
+        interlocks,
         runs,
         triggers,
         safety,
@@ -365,7 +368,7 @@ fn connector_context(settings: &Settings, safety: &Safety, tasks: &Tasks) -> Con
     }
 }
 
-/// Starts the thread that reads actuators' links, just below the safety thread's priority. Like that thread, it lasts as
+/// Starts the thread that reads actuators and the sensors of interlocks, just below the safety thread's priority. Like that thread, it lasts as
 /// long as the process.
 fn start_real_time(safety: &Safety) -> io::Result<Handle> {
     let runtime = Builder::new_current_thread().thread_name("links").enable_all().build()?;
@@ -390,10 +393,12 @@ async fn open_for_work(
     });
     let followed = host.clone();
     host.tasks.spawn(async move { followed.runs.incidents.follow().await });
+    host.tasks.spawn(Arc::clone(&host.operator).latch_interlock_estops());
     if host.runs.records.journal.is_some() {
         recovery::take_charge(&host.setup, host.role, &host.faults, &host.tasks).await;
     }
     recovery::recover(recovery, &host.runs.links, &host.runs.records, &host.faults).await;
+    host.interlocks.start_reading(&host.setup, &host.connectors).await?;
     let Some(inotify) = inotify else { return Ok(()) };
     if let (Err(error), Some(_)) = (host.traces().open().await, &host.settings().supervisor_skill) {
         let cause = format!("it would hear of nothing, because traces cannot be stored: {error}");

@@ -271,3 +271,17 @@ async fn s10_limits_for_a_misspelt_tool_close_the_connector() {
     assert!(bench.connector.open().await.unwrap_err().to_string().contains("`drvie`"));
     assert!(matches!(call(&*bench.connector, "echo", json!({})).await, Err(ConnectorError::Unavailable(_))));
 }
+
+#[tokio::test]
+async fn a_service_that_keeps_its_state_is_fed_while_armed_and_is_sent_no_stop() {
+    for transport in [Transport::Rest, Transport::StdioMcp] {
+        let bench = Bench::new(transport, json!({ "onAbort": "keep" })).await;
+        for fed in [1, 2] {
+            let run = bench.begin().await;
+            bench.drive(&run, json!({})).await.unwrap();
+            bench.rig.until("feed", fed).await;
+            run.finish(Ending::Failed).await;
+        }
+        assert_eq!(bench.motions(), ["drive", "drive"]);
+    }
+}

@@ -35,7 +35,7 @@ fn s10_a_bad_entry_names_its_key_and_stops_the_start_if_it_could_move_something(
         let Err(error) = Entry::parse("rig", &with(base.clone(), change)) else {
             panic!("{key} was accepted")
         };
-        assert_eq!((error.path.as_str(), error.fatal), (&*format!("rig.config.{key}"), fatal), "{error}");
+        assert_eq!((error.path.join("."), error.fatal), (format!("rig.config.{key}"), fatal), "{error}");
     }
 }
 
@@ -46,4 +46,14 @@ fn the_endpoint_behind_an_actuators_stop_may_be_called_stop() {
         "effectBoundary": "outlives-call", "onAbort": { "tool": "stop" }, "acceptNoCrashStop": true,
     } });
     assert_eq!(Entry::parse("rig", &entry).unwrap().tools(), Some(Vec::new()));
+}
+
+#[test]
+fn an_error_keeps_its_keys_its_cause_and_its_cure_apart() {
+    let endpoints = json!({ "v1.go": { "method": "GET", "path": "/", "readonly": true } });
+    let entry =
+        json!({ "class": "RestConnector", "config": { "baseUrl": "http://a", "endpoints": endpoints } });
+    let error = Entry::parse("a; b", &entry).err().unwrap();
+    assert_eq!(error.path, ["a; b", "config", "endpoints", "v1.go", "readonly"]);
+    assert_eq!((&*error.cause, error.cure.as_deref()), ("unknown key", Some("did you mean `readOnly`?")));
 }

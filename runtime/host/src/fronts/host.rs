@@ -12,7 +12,7 @@ use crate::home::faults::Faults;
 use crate::home::settings::Settings;
 use crate::home::wiring::Wiring;
 use crate::home::{Role, Tasks};
-use crate::runs::{Operator, Runs};
+use crate::runs::{Interlocks, Operator, Runs};
 use crate::skills::Setup;
 use crate::skills::catalog::Catalog;
 use crate::triggers::{Dispatcher, Triggers};
@@ -31,6 +31,8 @@ pub struct Parts {
     pub tasks: Tasks,
     /// The entries of connectors.json that this process has started.
     pub connectors: Connectors,
+    /// The interlocks, if this process has the actuators.
+    pub interlocks: Interlocks,
     /// Admits and cancels runs.
     pub runs: Arc<Runs>,
     /// The e-stop, the stop and the pause.

@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use skillrt_connectors::{Context, Entry, Link, Motion, Started};
+use skillrt_connectors::{Context, Entry, Link, Motion, Readings, Started};
 use skillrt_contracts::connector::Connector;
 use skillrt_safety::Actuator;
 
@@ -29,6 +29,8 @@ pub struct RunningConnector {
     pub actuator: Option<Actuator>,
     /// The link's state and traffic.
     pub link: Link,
+    /// The readings of its read-only tools, for interlocks and watches.
+    pub readings: Readings,
     /// Its place among [`Wiring::entries`].
     pub(crate) index: usize,
     pub(crate) is_device: bool,
@@ -110,10 +112,10 @@ impl Deref for Connectors {
 }
 
 impl RunningConnector {
-    fn new(index: usize, entry: &Entry, Started { connector, actuator, link }: Started) -> Self {
+    fn new(index: usize, entry: &Entry, Started { connector, actuator, link, readings }: Started) -> Self {
         let (name, allowed_tools) = (entry.name().to_owned(), entry.allowed_tools().map(<[_]>::to_vec));
         let (class, motion, is_device) = (entry.class(), entry.motion().copied(), entry.is_device());
-        Self { name, class, allowed_tools, motion, connector, actuator, link, index, is_device }
+        Self { name, class, allowed_tools, motion, connector, actuator, link, readings, index, is_device }
     }
 
     /// Whether a call of `tool` arms it. A tool that its device has not described yet is taken to.

@@ -139,6 +139,11 @@ impl Wiring {
         })
     }
 
+    /// Has the entry of this name read on the real-time thread, once it is started.
+    pub(crate) fn set_feeds_interlock(&mut self, name: &str) {
+        self.entries.iter_mut().filter(|entry| entry.name() == name).for_each(Entry::set_feeds_interlock);
+    }
+
     pub(crate) fn skipped(&self) -> &[ConfigError] {
         &self.skipped
     }
@@ -239,8 +244,8 @@ impl Wiring {
 }
 
 fn entry_error(file: &JsonFile, error: &EntryError) -> ConfigError {
-    let (cause, cure) = error.message.split_once("; ").unwrap_or((&error.message, "see docs/connectors.md"));
-    file.error(&error.path.split('.').collect::<Vec<_>>(), cause, cure)
+    let path: Vec<_> = error.path.iter().map(String::as_str).collect();
+    file.error(&path, &error.cause, error.cure.as_deref().unwrap_or("see docs/connectors.md"))
 }
 
 fn warn_skipped(error: &ConfigError) {

@@ -101,6 +101,7 @@ impl Runs {
         let incidents = Arc::new(Incidents {
             holds: Mutex::default(),
             failed: Mutex::default(),
+            interlock_estop: Default::default(),
             interrupted: Mutex::default(),
             safety: safety.clone(),
             wiring: Arc::clone(&setup.wiring),

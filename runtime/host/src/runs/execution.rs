@@ -15,6 +15,7 @@ use skillrt_safety::{JournalEntry, RunSpec, Safety};
 use skillrt_store::{DataConnector, SkillConnector, StateConnector, StateStore};
 
 use super::incidents::Incidents;
+use super::interlocks::Interlocks;
 use super::job::{Job, Origin};
 use super::request::{Caller, Rejection};
 use crate::home::connectors::RunningConnector;
@@ -40,10 +41,13 @@ pub(crate) fn engine(
     setup: &Setup,
     role: Role,
     wired: &[RunningConnector],
+    interlocks: &Interlocks,
     context: &Context,
 ) -> Result<Engine, ConfigError> {
     let (settings, traces) = (&setup.settings, setup.traces.clone());
     let rules = settings.engine_setup();
+    let mut connectors = registry(setup, wired, context)?;
+    interlocks.add_allowed_commands(&mut connectors);
     let engine = Engine::new(skillrt_engine::Setup {
         policy: skillrt_engine::Policy {
             fs_allowlist: settings.policy.fs_allowlist.clone(),
@@ -51,7 +55,7 @@ pub(crate) fn engine(
             ..rules.policy
         },
         environment: setup.wiring.secrets().clone(),
-        connectors: registry(setup, wired, context)?,
+        connectors,
         skills: Arc::new(Children(Arc::clone(&setup.catalog))),
         // Shapes are for an agent's discovery, and a plain command should not open the database for them.
         observer: (role == Role::Daemon).then(|| -> skillrt_engine::Observer {

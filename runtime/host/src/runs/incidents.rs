@@ -7,7 +7,7 @@ use std::time::Duration;
 use skillrt_contracts::run::{RunError, SafetyStop, UncertainEffect, class};
 use skillrt_contracts::trace::TraceRecord;
 use skillrt_safety::{ActuatorState, Cut, Hold, Incident, JournalEntry, Notice, Run, Safety};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::job::{Job, fired};
 use super::observers::{Observers, Subject};
@@ -31,6 +31,8 @@ pub(crate) struct Incidents {
     pub(super) failed: Mutex<BTreeMap<String, FailedHold>>,
     /// For each actuator, the last run whose hold was ended by something that nobody ordered.
     pub(super) interrupted: Mutex<BTreeMap<String, String>>,
+    /// Tells the operator that an interlock has engaged the e-stop, whose file must now be written.
+    pub(super) interlock_estop: Notify,
     pub(super) safety: Safety,
     pub(super) wiring: Arc<Wiring>,
     pub(super) records: Records,
@@ -125,12 +127,15 @@ impl Incidents {
                 Notice::HoldClosed(hold) => {
                     _ = close(Some(hold)).and_then(|open| open.entry).inspect(JournalEntry::close)
                 }
-                Notice::InterlockTripped { trip, .. } => {
+                Notice::InterlockTripped { trip, engaged_estop } => {
+                    engaged_estop.then(|| self.interlock_estop.notify_one());
                     tracing::warn!("{}", self.safety.describe_trip(&trip));
                     self.note_stopped_by_trip(&holds);
+                    self.observers.announce(|each| each.interlock_changed());
                 }
                 Notice::InterlockCleared(id) => {
-                    tracing::info!("the interlock `{}` is clear", self.safety.interlock_name(id))
+                    tracing::info!("the interlock `{}` is clear", self.safety.interlock_name(id));
+                    self.observers.announce(|each| each.interlock_changed());
                 }
                 Notice::Incident(incident) => self.record(&incident, close(incident.hold)),
             }

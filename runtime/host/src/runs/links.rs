@@ -50,6 +50,16 @@ impl Links {
             can_arm |= reach.is_open && wired.actuator.is_some();
         }
         can_arm |= !commanded.is_empty();
+        // The wait for a first reading is short, so a sensor's link must be open before the run's clock starts.
+        let may_move = |name: &String| {
+            reach.is_open || self.connectors.named(name).is_some_and(|wired| commanded.contains(&wired.index))
+        };
+        for interlock in
+            self.setup.interlocks.iter().filter(|interlock| interlock.blocks.iter().any(may_move))
+        {
+            let sensor = self.connectors.named(&interlock.read.connector).map(|wired| wired.index);
+            links.extend(sensor.filter(|index| !links.contains(index)));
+        }
         let commands_device = reach.commands_device(&self.setup.wiring, |index, tool| {
             let wired = self.connectors.iter().find(|wired| wired.index == index);
             wired.is_none_or(|wired| wired.connector.is_read_only(tool))

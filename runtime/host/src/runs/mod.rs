@@ -9,6 +9,7 @@ pub(crate) mod execution;
 #[cfg(test)]
 pub(crate) mod fixture;
 mod incidents;
+mod interlocks;
 mod job;
 mod lifecycle;
 mod links;
@@ -26,6 +27,7 @@ mod unstopped;
 pub use admission::Runs;
 pub(crate) use admission::RunsParts;
 pub use call::{CallError, ToolCall};
+pub use interlocks::{Interlocks, RunningInterlock};
 pub(crate) use job::{Arrival, Job, Origin, fired};
 pub(crate) use links::Links;
 pub(crate) use operator::{LatchCounts, restore_estop};

@@ -25,6 +25,9 @@ pub(crate) trait Observer: Send + Sync {
     /// The e-stop or the pause may have changed.
     fn latch_changed(&self) {}
 
+    /// An interlock has tripped or cleared. Of a quick series of changes, some are not announced.
+    fn interlock_changed(&self) {}
+
     /// A record is about to be stored. What this adds to `followup` is committed with it.
     fn follow_up(&self, _record: &Record, _followup: &mut Followup) {}
 }

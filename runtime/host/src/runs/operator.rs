@@ -89,6 +89,16 @@ impl Operator {
         async { latched.await.map_err(explain("the e-stop is engaged, but a restart would release it")) }
     }
 
+    /// Latches each e-stop that an interlock engages, for as long as it is polled.
+    pub(crate) async fn latch_interlock_estops(self: Arc<Self>) {
+        loop {
+            self.runs.incidents.interlock_estop.notified().await;
+            lock(&self.counts).estops += 1;
+            // A failure is a fault in `status`.
+            _ = self.latch_estop().await;
+        }
+    }
+
     /// Writes the latch's file if the latch holds. The caller holds `writing`.
     fn store_if_held(&self, kind: LatchKind) -> io::Result<()> {
         let home = &self.home;
@@ -131,6 +141,9 @@ impl Operator {
     /// Lets runs that are admitted from now on arm. Nothing resumes. `arrival` is as of the order's arrival.
     pub(crate) async fn release_estop(self: &Arc<Self>, arrival: LatchCounts) -> io::Result<()> {
         let released = self.write_latch(Home::estop_latch, move |operator, latch| {
+            if let Some(trip) = operator.safety.estop_interlock() {
+                return Err(io::Error::other(operator.safety.describe_trip(&trip)));
+            }
             if operator.counts().estops == arrival.estops {
                 latch.release()?;
             }
@@ -140,6 +153,11 @@ impl Operator {
             }
             operator.safety.release_estop();
             drop(counts);
+            // An interlock has tripped since the look above.
+            if operator.safety.status().estop {
+                operator.store_if_held(LatchKind::Estop)?;
+                return Err(io::Error::other("it was engaged again meanwhile"));
+            }
             tracing::info!("the e-stop is released");
             // A file that was made during the release has been passed over.
             operator.obey_latches();

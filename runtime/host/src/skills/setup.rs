@@ -10,6 +10,7 @@ use super::approval::Approval;
 use super::catalog::Catalog;
 use super::declarations::Survey;
 use super::editing::Editor;
+use crate::home::interlocks::{self, InterlockSettings};
 use crate::home::settings::{ConfigError, Settings};
 use crate::home::wiring::Wiring;
 
@@ -21,6 +22,8 @@ pub struct Setup {
     pub settings: Arc<Settings>,
     /// What connectors.json says.
     pub wiring: Arc<Wiring>,
+    /// The interlocks, in the order of the settings file.
+    pub interlocks: Arc<[InterlockSettings]>,
     /// The skills.
     pub catalog: Arc<Catalog>,
     /// The trace database, which is opened when it is first used.
@@ -30,13 +33,15 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// Reads connectors.json and the operator's public key.
+    /// Reads connectors.json, the interlocks and the operator's public key.
     pub fn load(settings: Settings) -> Result<Self, ConfigError> {
-        let wiring = Wiring::load(&settings)?;
+        let mut wiring = Wiring::load(&settings)?;
         if wiring.can_command_devices() {
             settings.environment.check_no_comments()?;
         }
-        Ok(Self::with(settings, wiring))
+        let interlocks = interlocks::load(&settings, &wiring)?;
+        interlocks.iter().for_each(|interlock| wiring.set_feeds_interlock(&interlock.read.connector));
+        Ok(Self { interlocks: interlocks.into(), ..Self::with(settings, wiring) })
     }
 
     pub(crate) fn with(settings: Settings, wiring: Wiring) -> Self {
@@ -47,7 +52,7 @@ impl Setup {
         let catalog = Arc::new(Catalog::new(Arc::clone(wiring.skill_store()), approval, sizes));
         let retention = Retention { max_age: limits.trace_age, max_bytes: limits.trace_bytes as u64 };
         let traces = TraceStore::new(&settings.paths.traces, retention);
-        Self { is_salvaged: false, settings, wiring, catalog, traces }
+        Self { is_salvaged: false, interlocks: Arc::default(), settings, wiring, catalog, traces }
     }
 
     /// Whether the limits on agents apply (S13).

@@ -215,7 +215,7 @@ impl Settings {
     ) -> Result<Self, ConfigError> {
         let config = file.path().to_owned();
         let mut layers = Layers::new(&environment, &file);
-        for key in ["fleet", "mode", "pollIntervalSeconds"] {
+        for key in ["fleet", "interlocks", "mode", "pollIntervalSeconds"] {
             layers.allow(key);
         }
         Ok(Self {

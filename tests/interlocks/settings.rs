@@ -1,0 +1,51 @@
+//! A mistake in an interlock stops the start, and does not keep the machine from being stopped.
+
+use skillrt_sim::Simulator;
+
+use super::*;
+
+#[test]
+fn s10_a_misspelt_name_stops_the_start_but_not_a_stop() {
+    for (changes, named) in [
+        (json!({ "read": "cell.dor" }), "skillscript.config.json:4: interlocks.door.read"),
+        (json!({ "require": "closd == true" }), "did you mean closed?"),
+        (json!({ "blocks": ["moter"] }), "did you mean motor?"),
+        (json!({ "ontrip": "wait" }), "did you mean onTrip?"),
+    ] {
+        let cell = Cell::new(Kind::Polled, changes);
+        for command in
+            [&["serve", "--port", "0"][..], &["execute", "nudge"], &["call", "motor.drive", "speed=1"]]
+        {
+            cell.home.run(command).exited(1).says(&[named]);
+        }
+        assert_eq!(cell.motor.bytes(), b"");
+        cell.home.run(&["stop"]).says(&[named]);
+        cell.motor.wait_for(&["STOP"]);
+        let stops = cell.motor.lines().len();
+        cell.home.run(&["estop"]).says(&[named]);
+        wait_until("the e-stop's stop", || cell.motor.lines().len() > stops);
+        cell.motor.assert_received(&["STOP"]);
+    }
+}
+
+#[test]
+fn s10_a_name_that_only_the_device_knows_is_checked_when_its_link_opens_and_latches_no_estop() {
+    let robot = Simulator::start().unwrap();
+    let config = json!({ "path": robot.path(), "stopBudgetMs": 1000 });
+    let connectors = json!({ "motor": { "class": "BridgeConnector", "config": config } });
+    for (changes, named) in [
+        (json!({ "read": "motor.obstacel", "onTrip": "estop" }), "did you mean obstacle?"),
+        (json!({ "read": "motor.obstacle", "require": "rnage > 1" }), "did you mean range?"),
+        (json!({ "read": "motor.drive" }), "`motor.drive` is not read-only"),
+        (
+            json!({ "read": "motor.obstacle", "require": "range > 1", "allow": { "motor.drive": "sped < 0" } }),
+            "speed?",
+        ),
+    ] {
+        let home = home_with(&connectors, &door_interlock(changes));
+        home.run(&["serve", "--port", "0"]).exited(1).says(&["skillscript.config.json:", named]);
+        home.run(&["stop"]).exited(0);
+        assert!(!skillrt_host::home::Home::new(home.path()).estop_latch().is_engaged());
+    }
+    assert_eq!(robot.body().state().distance, 0.0);
+}
