@@ -194,3 +194,13 @@ fn a_run_starts_only_if_every_actuator_that_it_commands_can_be_reached() {
     home.execute("one").exited(0);
     device.assert_received(&["STOP", "DRIVE 0.2", "STOP"]);
 }
+
+#[test]
+fn a_bare_tool_is_no_command_to_a_connector_named_primary_for_approve_or_for_a_run() {
+    let device = Device::motor();
+    let home = wired(&json!({ "primary": device.entry() }));
+    home.skill_of("go", &[MOVES], &["$ drive speed=1"]);
+    assert_eq!(ask(&home, &["approve", "go", "--dry-run"])["review"]["commands"], json!([]));
+    home.execute("go").exited(1).says(&["no connector is named `drive`"]);
+    assert_eq!(device.lines(), [""; 0]);
+}
