@@ -14,7 +14,8 @@ use skillrt_connectors::{Context, Entry, Limits, Started};
 use skillrt_contracts::connector::{Call, ConnectorError, Gate};
 use skillrt_safety::guard::{self, GuardOptions};
 use skillrt_safety::{
-    Actuator, ActuatorSpec, Cut, Ending, Mailbox, Options, Order, Run, RunSpec, Safety, StopReason,
+    Actuator, ActuatorSpec, CommandSpec, Cut, Ending, InterlockSpec, Mailbox, OnTrip, Options, Order, Run,
+    RunSpec, Safety, StopReason, Verdict,
 };
 use skillrt_sim::{Pty, Simulator};
 use tokio::time::sleep;
@@ -171,6 +172,26 @@ async fn s4_the_safety_thread_allocates_nothing_from_wake_up_to_write() {
         assert!(safety.now() < deadline + TIMEOUT, "the motor has received {received:?}");
         received += str::from_utf8(&motor.read().unwrap()).unwrap();
     }
+    // The safety thread also expires an interlock's reading, and suspends the run.
+    let (max_age, on_trip) = (Some(Duration::from_millis(500)), OnTrip::Wait { clear: TIMEOUT });
+    let door = safety
+        .add_interlock(InterlockSpec { name: "door".into(), blocks: vec![mail.id()], max_age, on_trip })
+        .unwrap();
+    let deadline = safety.now() + TIMEOUT;
+    let run = safety
+        .begin(RunSpec {
+            id: "waits".into(),
+            priority: 0,
+            deadline: Some(deadline),
+            admission: safety.admit(),
+        })
+        .unwrap();
+    door.report(safety.now(), Verdict::Satisfied);
+    run.command_with(&mail, b"drive", &CommandSpec { is_resumable: true, ..CommandSpec::new(deadline) })
+        .await
+        .unwrap();
+    run.until_suspended().await;
+
     assert!(wake_ups() > wake_ups_at_start + 3, "the safety thread has done nothing");
     assert_eq!(CALLS_BY_SAFETY_THREAD.load(SeqCst), calls_at_start);
 }

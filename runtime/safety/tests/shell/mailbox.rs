@@ -49,3 +49,12 @@ async fn a_waiting_task_is_woken_for_a_command_and_a_keepalive() {
     mailbox.renew(grant);
     assert_eq!(received.recv().await, Some(Order::Keepalive(grant)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn s8_an_unsent_command_can_be_dropped_without_a_stop() {
+    let (mut mailbox, mut orders) = Mailbox::new().unwrap();
+    mailbox.command(b"close", grant(0)).unwrap();
+    mailbox.renew(grant(0));
+    mailbox.discard_unsent();
+    assert_eq!(next(&mut orders).await, None);
+}

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod guard;
+mod interlocks;
 mod journal;
 mod latch;
 mod mailbox;
