@@ -2,7 +2,9 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -95,6 +97,15 @@ impl Home {
     /// Runs a command that prints JSON.
     pub(crate) fn json(&self, args: &[&str]) -> Result<Value> {
         Ok(serde_json::from_slice(&self.run(args)?.0)?)
+    }
+
+    /// The daemon's answer to `command`. It goes over the control socket, since a process would be a load of its own.
+    pub(crate) fn request(&self, command: &str) -> Result<Value> {
+        let mut socket = UnixStream::connect(self.path().join("state/control.sock"))?;
+        socket.write_all(format!("{}\n", json!({ "version": 1, "command": command })).as_bytes())?;
+        let answer = BufReader::new(socket).lines().nth(1).context("the daemon hung up")??;
+        let done = serde_json::from_str::<Value>(&answer)?.get_mut("done").map(Value::take);
+        done.with_context(|| format!("`{command}` failed: {answer}"))
     }
 
     /// How many runs its traces tell of.

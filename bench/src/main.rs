@@ -1,6 +1,7 @@
 //! Measures a built skillrt from outside, beside other runtimes and beside *floors*: the smallest programs that do
 //! the same job. `docs/performance.md` gives the method.
 
+mod door;
 mod home;
 mod http;
 mod load;
@@ -31,7 +32,7 @@ const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Parser)]
 #[command(name = "cargo xtask bench")]
 struct Options {
-    /// What to measure [default: all but the soak]
+    /// What to measure [default: all but false-trips and the soak]
     #[arg(value_enum, value_name = "ROW")]
     rows: Vec<Measure>,
     /// The skillrt to measure
@@ -55,6 +56,9 @@ struct Options {
     /// How many busy loops run beside the daemon in the row `faults`
     #[arg(long, default_value_t = 64)]
     busy_loops: usize,
+    /// How long the row `false-trips` lasts
+    #[arg(long, default_value_t = 600)]
+    healthy_seconds: u64,
     /// The folder for the table, the plot and the homes. Its disk is the one that is measured
     #[arg(long, default_value = "target/bench")]
     out: PathBuf,
@@ -78,7 +82,7 @@ fn main() -> Result<()> {
     let options = Options::parse();
     fs::create_dir_all(&options.out)?;
     let is_chosen = |measure: &&Measure| match options.rows.is_empty() {
-        true => **measure != Measure::Soak,
+        true => !matches!(measure, Measure::FalseTrips | Measure::Soak),
         false => options.rows.contains(measure),
     };
     let mut table = report::HEADER.to_owned();

@@ -25,8 +25,8 @@ pub(crate) const DRIVE: &str = "DRIVE";
 pub(crate) const STOP: &str = "STOP";
 /// Ends the motor's thread.
 const UNPLUG: &str = "UNPLUG";
-/// Above all that is measured, so that the motor's own lateness is no part of a figure.
-const PRIORITY: u8 = 90;
+/// Above all that is measured, so that a device's own lateness is no part of a figure.
+pub(crate) const HARDWARE_PRIORITY: u8 = 90;
 
 /// A line that has reached the motor.
 pub(crate) struct Line {
@@ -120,7 +120,7 @@ pub(crate) fn behind_broker(broker: &Mosquitto, name: &str) -> Result<(Value, mp
         json!({ "url": broker.url(), "onAbort": message(STOP), "tools": { "drive": message(DRIVE) } });
     let (mut client, (heard, lines)) = (Client::connect(broker.port, &[&commands])?, mpsc::channel());
     thread::spawn(move || -> Result<()> {
-        RealTime::request(PRIORITY);
+        RealTime::request(HARDWARE_PRIORITY);
         loop {
             let Message { payload, at, .. } = client.next()?;
             let text = String::from_utf8(payload)?;
@@ -132,7 +132,7 @@ pub(crate) fn behind_broker(broker: &Mosquitto, name: &str) -> Result<(Value, mp
 }
 
 fn listen(pty: &Pty, answers: bool, heard: &mpsc::Sender<Line>) -> Result<()> {
-    RealTime::request(PRIORITY);
+    RealTime::request(HARDWARE_PRIORITY);
     let mut pending = String::new();
     loop {
         match poll(&mut [PollFd::new(pty.device.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE) {
@@ -146,8 +146,7 @@ fn listen(pty: &Pty, answers: bool, heard: &mpsc::Sender<Line>) -> Result<()> {
                 return Ok(());
             }
             if answers {
-                // As from a UART, what nobody takes is lost.
-                _ = nix::unistd::write(&pty.device, format!("{text} DONE\n").as_bytes());
+                pty.write(format!("{text} DONE\n").as_bytes());
             }
             heard.send(Line { text: text.into(), at, answered_in: at.elapsed() })?;
             pending = rest.into();

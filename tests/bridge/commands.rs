@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn the_demo_needs_nothing_and_shows_the_cut_and_the_confirmed_stop() {
+fn the_demo_needs_nothing_and_shows_the_cut_the_confirmed_stop_and_the_wait() {
     let home = Home::new().env("SKILLSCRIPT_SECURED_MODE", "true");
     home.write("connectors.json", "not JSON, and not the demo's business");
     home.run(&["demo"]).exited(0).says(&[
@@ -13,6 +13,8 @@ fn the_demo_needs_nothing_and_shows_the_cut_and_the_confirmed_stop() {
         "cut after",
         "stop confirmed",
         "deadline ▲",
+        "something is in the way",
+        "goes on",
     ]);
     assert_eq!(std::fs::read_dir(home.path().join("skills")).unwrap().count(), 0);
 }

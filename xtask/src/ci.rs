@@ -49,11 +49,21 @@ fn short_campaigns() -> Result<()> {
     let on_firmware = Setup { binary: Some(built("skillrt")?), qemu: true, aarch64: false };
     let on_aarch64 = Setup { binary: Some(aarch64), qemu: false, aarch64: true };
     for (setup, name, flags) in [
-        (&on_firmware, "firmware", "--trials=48"),
-        (&on_aarch64, "aarch64", "--trials=29"),
+        (&on_firmware, "firmware", "--trials=56"),
+        (&on_aarch64, "aarch64", "--trials=33"),
         (&on_firmware, "no-lease", "--trials=2 --only=both-killed --sabotage=lease --expect-misses"),
         (&on_firmware, "no-guard", "--trials=2 --only=sigkill --sabotage=guard --expect-misses"),
         (&on_firmware, "no-epoch", "--trials=2 --only=overtaken --sabotage=epoch --expect-misses"),
+        (
+            &on_firmware,
+            "no-interlock",
+            "--trials=2 --only=interlock-trips --sabotage=interlock --expect-misses",
+        ),
+        (
+            &on_firmware,
+            "no-max-age",
+            "--trials=2 --only=sensor-silent,reader-hangs --sabotage=interlock --expect-misses",
+        ),
     ] {
         let flags = format!("{flags} {LENIENT} --out=target/hil/{name}");
         setup.run(Command::new(built("skillrt-rig")?).current_dir(root()), flags.split(' '))?;

@@ -8,7 +8,7 @@ use serde_json::json;
 use skillrt_rig::Mosquitto;
 
 use super::WARM_UP;
-use super::stops::{DRIVE_ON, release_estop};
+use super::stops::DRIVE_ON;
 use crate::home::{Home, robot};
 use crate::motor::{DRIVE, Motor, STOP};
 use crate::mqtt::{Client, STATUSES};
@@ -48,7 +48,7 @@ pub(super) fn measure(options: &Options) -> Result<Vec<Row>> {
         event.time(reach_all("skillrt/groups/all/event", r#"{"event_name":"drive"}"#, &motors, DRIVE)?);
         estop.time(reach_all("skillrt/groups/all/estop", "stop", &motors, STOP)?);
         floor.time(reach_all("bare/all", "stop", &bare_motors, STOP)?);
-        homes.iter().try_for_each(release_estop)?;
+        homes.iter().try_for_each(|home| home.request("release-estop").map(drop))?;
     }
     for _ in 0..options.count(3) {
         // A robot that was connected only briefly would wait longer, as after a failed attempt.

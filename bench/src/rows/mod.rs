@@ -5,6 +5,7 @@ mod events;
 mod faults;
 mod fleet;
 mod footprint;
+mod interlocks;
 mod soak;
 mod stops;
 mod throughput;
@@ -25,6 +26,10 @@ pub(crate) enum Measure {
     Lateness,
     /// From the fleet's e-stop to the stop bytes, under load
     Estop,
+    /// From a message that trips an interlock to the stop bytes, under load
+    Interlock,
+    /// Trips of interlocks whose sensors are healthy, in ten minutes under load
+    FalseTrips,
     /// From SIGKILL to the stop bytes
     Kill,
     /// False faults of healthy motors beside busy loops, with real-time rights and without
@@ -54,6 +59,8 @@ impl Measure {
         match self {
             Self::Lateness => stops::lateness(options),
             Self::Estop => stops::estop(options),
+            Self::Interlock => interlocks::reaction(options),
+            Self::FalseTrips => interlocks::false_trips(options),
             Self::Kill => stops::kill(options),
             Self::Faults => faults::measure(options),
             Self::Event => events::fleet_event(options),

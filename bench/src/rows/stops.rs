@@ -1,7 +1,6 @@
 //! How soon the machine is stopped: at a deadline, by the fleet's e-stop, and when the runtime is killed.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::os::unix::net::UnixStream;
+use std::io::Read;
 use std::process::{ChildStdout, Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -24,8 +23,8 @@ use crate::samples::{Samples, take_turns};
 use crate::{Options, ms};
 
 /// The default `realTimePriority`, which the floors of the safety thread and the guard get too.
-const PRIORITY: u8 = 80;
-const STOP_BUDGET_MS: u64 = 200;
+pub(super) const PRIORITY: u8 = 80;
+pub(super) const STOP_BUDGET_MS: u64 = 200;
 /// How long a run moves before it is cut.
 const MOTION: Duration = ms(4);
 /// Drives until something stops it.
@@ -65,7 +64,7 @@ pub(super) fn lateness(options: &Options) -> Result<Vec<Row>> {
     Ok(vec![row("Stop lateness, idle", &idle), row("Stop lateness, under load", &loaded)])
 }
 
-fn under_load<T>(home: &Home, daemon: &Daemon, measure: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(super) fn under_load<T>(home: &Home, daemon: &Daemon, measure: impl FnOnce() -> Result<T>) -> Result<T> {
     let _load = Load::apply(home, daemon)?;
     let measured = measure()?;
     ensure!(Load::is_spinning(daemon)?, "the load did not last");
@@ -122,7 +121,7 @@ pub(super) fn estop(options: &Options) -> Result<Vec<Row>> {
         let sent = operator.publish(&topic_of("r", "estop"), "stop")?;
         let time = motor.expect(STOP)? - sent;
         operator.next()?;
-        release_estop(&home).map(|()| time)
+        home.request("release-estop").map(|_| time)
     };
     let (port, mut bare_operator) = (bare_motor.port(), Client::connect(broker.port, &[])?);
     Client::connect(broker.port, &["bare/estop"])?.forward(move |_| port.send(STOP))?;
@@ -134,15 +133,6 @@ pub(super) fn estop(options: &Options) -> Result<Vec<Row>> {
         take_turns(ms(100), options.count(1000), ms(2), [Some(&mut ours), Some(&mut bare)])
     })?;
     Ok(vec![beside_floor("Fleet e-stop to stop bytes, under load", "bare forwarder", &samples)])
-}
-
-/// Over the control socket, since a process for each release would be a load of its own.
-pub(super) fn release_estop(home: &Home) -> Result<()> {
-    let mut socket = UnixStream::connect(home.path().join("state/control.sock"))?;
-    socket.write_all(b"{\"version\":1,\"command\":\"release-estop\"}\n")?;
-    let answer = BufReader::new(socket).lines().nth(1).context("the daemon hung up")??;
-    ensure!(answer.starts_with(r#"{"done""#), "the e-stop was not released: {answer}");
-    Ok(())
 }
 
 pub(super) fn kill(options: &Options) -> Result<Vec<Row>> {

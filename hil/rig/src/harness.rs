@@ -40,7 +40,7 @@ pub(crate) enum Damage {
 /// A value that no true reading has. The cable puts it in, since the firmware has no odometry.
 pub(crate) const MARK: f32 = 100.0;
 
-/// A safeguard that the cable cancels, by rewriting frames. The runtime and the firmware have no such switch.
+/// A safeguard that the rig cancels, by rewriting frames or settings. The runtime and the firmware have no such switch.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub(crate) enum Sabotage {
     /// Every lease is stretched to two seconds
@@ -49,6 +49,8 @@ pub(crate) enum Sabotage {
     Guard,
     /// A command from before a stop is relabelled with the epoch after it
     Epoch,
+    /// The interlock accepts a door in any state, and a reading that is a minute old
+    Interlock,
 }
 
 pub(crate) struct Harness {

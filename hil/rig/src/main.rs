@@ -6,6 +6,7 @@
 mod broker;
 mod campaign;
 mod device;
+mod door;
 mod harness;
 mod report;
 mod runtime;

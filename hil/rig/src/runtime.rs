@@ -7,8 +7,10 @@ use std::time::{Duration, SystemTime};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::ptrace;
 use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 use skillrt_rig::Process;
 use tempfile::TempDir;
@@ -27,24 +29,30 @@ impl<'a> Home<'a> {
     pub(crate) fn new(options: &'a Options) -> Result<Self> {
         let folder = TempDir::with_prefix("skillrt-rig-")?;
         fs::create_dir(folder.path().join("skills"))?;
-        let config = json!({ "maxDeadlineSeconds": 60, "guardTimeoutMs": GUARD_TIMEOUT.as_millis() as u64 });
-        fs::write(folder.path().join("skillscript.config.json"), config.to_string())?;
         Ok(Self { folder, options })
     }
 
-    /// Starts to execute `skill`, with `base` as its one connector.
-    pub(crate) fn execute(&self, skill: &str, base: &Value) -> Result<Runtime> {
-        self.store("trial", skill)?;
-        self.start(&mut self.command(&["execute", "trial"]), base)
+    /// Writes connectors.json and the settings, which have `interlock` under the name `door`.
+    pub(crate) fn configure(&self, connectors: &Value, interlock: Option<&Value>) -> Result<()> {
+        let mut config =
+            json!({ "maxDeadlineSeconds": 60, "guardTimeoutMs": GUARD_TIMEOUT.as_millis() as u64 });
+        if let Some(interlock) = interlock {
+            config["interlocks"] = json!({ "door": interlock });
+        }
+        fs::write(self.folder.path().join("skillscript.config.json"), config.to_string())?;
+        Ok(fs::write(self.folder.path().join("connectors.json"), connectors.to_string())?)
     }
 
-    /// Starts a daemon, with `base` as its one connector, and a supervisor that emits the id of each failed run.
-    pub(crate) fn serve(&self, base: &Value) -> Result<Runtime> {
+    /// Starts to execute `skill`.
+    pub(crate) fn execute(&self, skill: &str) -> Result<Runtime> {
+        self.store("trial", skill)?;
+        self.start(&mut self.command(&["execute", "trial"]))
+    }
+
+    /// Starts a daemon, with a supervisor that emits the id of each failed run.
+    pub(crate) fn serve(&self) -> Result<Runtime> {
         self.store(SUPERVISOR, "# Vars: TRACE_ID\n\nrun:\n    emit(text=\"${TRACE_ID}\")\n\ndefault: run\n")?;
-        self.start(
-            self.command(&["serve", "--port", "0"]).env("SKILLSCRIPT_SUPERVISOR_SKILL", SUPERVISOR),
-            base,
-        )
+        self.start(self.command(&["serve", "--port", "0"]).env("SKILLSCRIPT_SUPERVISOR_SKILL", SUPERVISOR))
     }
 
     /// Stores an approved skill. `rest` is its source after the name and the status.
@@ -72,8 +80,7 @@ impl<'a> Home<'a> {
         Ok(traces)
     }
 
-    fn start(&self, command: &mut Command, base: &Value) -> Result<Runtime> {
-        fs::write(self.folder.path().join("connectors.json"), json!({ "base": base }).to_string())?;
+    fn start(&self, command: &mut Command) -> Result<Runtime> {
         let mut process = Process::spawn(command.stderr(Stdio::piped()))?;
         let mut stderr = process.0.stderr.take().expect("it is piped");
         let (ended, stderr_text) = mpsc::channel();
@@ -136,6 +143,22 @@ impl Runtime {
         Ok(())
     }
 
+    /// Stops one of its threads wherever it is, as a debugger does, until the result is dropped.
+    pub(crate) fn freeze_thread(&self, name: &str) -> Result<FrozenThread> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.process.pid()))?;
+        let is_it = |thread: &fs::DirEntry| {
+            fs::read_to_string(thread.path().join("comm")).is_ok_and(|found| found.trim_end() == name)
+        };
+        let thread =
+            threads.flatten().find(is_it).with_context(|| format!("the runtime has no thread `{name}`"))?;
+        let id = Pid::from_raw(thread.file_name().to_string_lossy().parse()?);
+        ptrace::seize(id, ptrace::Options::empty()).context("the rig may not trace the runtime")?;
+        let frozen = FrozenThread(id);
+        ptrace::interrupt(id)?;
+        waitpid(id, Some(WaitPidFlag::__WALL))?;
+        Ok(frozen)
+    }
+
     pub(crate) fn has_ended(&self) -> bool {
         let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
         waitid(Id::Pid(self.process.pid()), flags) != Ok(WaitStatus::StillAlive)
@@ -144,5 +167,17 @@ impl Runtime {
     /// Waits for the runtime and its guard to end, and returns what they said.
     pub(crate) fn wait(&self, limit: Duration) -> Option<String> {
         self.stderr_text.recv_timeout(limit).ok()
+    }
+}
+
+/// Drop it on the thread that made it, which is the tracer.
+pub(crate) struct FrozenThread(Pid);
+
+impl Drop for FrozenThread {
+    fn drop(&mut self) {
+        // A thread that was killed meanwhile stays a zombie until its tracer has waited for it.
+        if ptrace::detach(self.0, None).is_err() {
+            let _ = waitpid(self.0, Some(WaitPidFlag::__WALL));
+        }
     }
 }

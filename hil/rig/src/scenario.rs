@@ -8,6 +8,7 @@ use serde_json::Value;
 use skillrt_sim::{MQTT_WATCHDOG, Way};
 
 use crate::Options;
+use crate::door::Delivery;
 use crate::harness::Damage;
 use crate::trial::Trial;
 
@@ -20,6 +21,13 @@ const MAX_BLIND: Duration = Duration::from_millis(500);
 pub(crate) const LEASE: Duration = Duration::from_millis(100);
 /// Where the runtime or the guard should stop the motor, the lease is too long to hide their failure.
 pub(crate) const LONGEST_LEASE: Duration = Duration::from_millis(2000);
+/// The `everyMs` of an interlock whose sensor is polled.
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// The interlock's `maxAgeMs`. It includes the allowance, so that a slow machine does not trip it before the fault.
+pub(crate) fn max_age(options: &Options) -> Duration {
+    Duration::from_millis(200) + options.allowance()
+}
 
 pub(crate) struct Scenario {
     pub name: &'static str,
@@ -49,6 +57,10 @@ pub(crate) enum Stopper {
     RepeatedRead,
     /// The runtime, once it has gone without a reading for too long.
     BlindTimeout,
+    /// The runtime, at its next poll of an interlock's sensor.
+    NextPoll,
+    /// The runtime, once an interlock's last reading is too old.
+    ReadingAge,
     Lease,
     /// The MQTT robot's own watchdog.
     Watchdog,
@@ -62,6 +74,8 @@ impl Scenario {
                 Stopper::GuardTimeout => GUARD_TIMEOUT + STOP_BUDGET,
                 Stopper::RepeatedRead => LATE_READING,
                 Stopper::BlindTimeout => MAX_BLIND + STOP_BUDGET,
+                Stopper::NextPoll => POLL_INTERVAL + STOP_BUDGET,
+                Stopper::ReadingAge => max_age(options) + STOP_BUDGET,
                 Stopper::Lease => LEASE,
                 Stopper::Watchdog => MQTT_WATCHDOG,
             }
@@ -112,7 +126,7 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
         trial.drive()?.inject(|trial| trial.operate(&["cancel", "--all"]))
     }),
     Scenario::new("estop", "The operator runs skillrt estop.", Stopper::Host, |trial| {
-        trial.clean_up_with(&["estop", "--release"]);
+        trial.run_afterwards(&["estop", "--release"]);
         trial.drive()?.inject(|trial| trial.operate(&["estop"]))
     }),
     SIGTERM,
@@ -198,11 +212,35 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
         "The control socket is deleted before skillrt estop.",
         Stopper::Host,
         |trial| {
-            trial.clean_up_with(&["estop", "--release"]);
+            trial.run_afterwards(&["estop", "--release"]);
             trial.drive()?.inject(|trial| trial.delete_socket().and_then(|()| trial.operate(&["estop"])))
         },
     )
     .reported(|traces| has_error(traces, "class", "EmergencyStop")),
+    Scenario::new(
+        "interlock-trips",
+        "A door opens, and its switch says so at once.",
+        Stopper::Host,
+        |trial| trial.open_the_door(Delivery::Streamed),
+    )
+    .reported(|traces| has_trip(traces, "violated")),
+    Scenario::new("polled-trips", "A door opens, and its switch is polled.", Stopper::NextPoll, |trial| {
+        trial.open_the_door(Delivery::Polled)
+    })
+    .reported(|traces| has_trip(traces, "violated")),
+    Scenario::new("sensor-silent", "An interlock's sensor goes silent.", Stopper::ReadingAge, |trial| {
+        trial.silence_the_door()
+    })
+    .reported(|traces| has_trip(traces, "stale")),
+    // A reader that is frozen while it holds the safety core's lock freezes the core too. The guard process then kills
+    // the runtime, within the same bound, and the run gets its trace only at the next start.
+    Scenario::new(
+        "reader-hangs",
+        "The thread that reads an interlock's sensor hangs.",
+        Stopper::ReadingAge,
+        |trial| trial.hang_the_reader(),
+    )
+    .reported(|traces| run_of(traces).is_none() || has_trip(traces, "stale")),
     DEADLINE.over_mqtt("mqtt-deadline"),
     SIGTERM.over_mqtt("mqtt-sigterm"),
     SIGKILL.over_mqtt("mqtt-sigkill"),
@@ -224,6 +262,11 @@ fn run_of(traces: &[Value]) -> Option<&Value> {
 fn has_error(traces: &[Value], field: &str, text: &str) -> bool {
     let mut errors = run_of(traces).and_then(|run| run["errors"].as_array()).into_iter().flatten();
     errors.any(|error| error[field].as_str().is_some_and(|said| said.contains(text)))
+}
+
+fn has_trip(traces: &[Value], cause: &str) -> bool {
+    let trip = run_of(traces).map(|run| &run["interlock_trips"][0]);
+    trip.is_some_and(|trip| trip["interlock"] == "door" && trip["cause"] == cause)
 }
 
 /// The hold has one record, with an uncertain effect, and the supervisor has been told of it once.

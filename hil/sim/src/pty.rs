@@ -46,6 +46,11 @@ impl Pty {
         rustix::termios::ioctl_tiocnxcl(&self.host)?;
         read(&self.device)
     }
+
+    /// Sends to the host as a UART does: bytes that nobody takes are lost.
+    pub fn write(&self, bytes: &[u8]) {
+        send(&self.device, bytes);
+    }
 }
 
 /// Opens a terminal for bytes as they are, without blocking.

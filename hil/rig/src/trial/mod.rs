@@ -1,5 +1,6 @@
 //! One trial: start a run, inject a fault, time the motor, and then try to start it again.
 
+mod interlocks;
 mod runs;
 
 use std::num::NonZeroUsize;
@@ -15,6 +16,7 @@ use serde_json::{Value, json};
 use crate::Options;
 use crate::broker::Broker;
 use crate::device::{self, Device, Motor};
+use crate::door::Door;
 use crate::harness::{Damage, Harness};
 use crate::priority::as_hardware;
 use crate::runtime::{Home, Runtime};
@@ -61,6 +63,7 @@ pub(crate) struct Lane<'a> {
     harness: Harness,
     device: Box<dyn Device>,
     broker: Option<Broker>,
+    door: Option<Door>,
 }
 
 impl<'a> Lane<'a> {
@@ -69,7 +72,7 @@ impl<'a> Lane<'a> {
             let device = device::start(options)?;
             Harness::plug_into(device.port(), options.sabotage).map(|harness| (device, harness))
         })?;
-        Ok(Self { options, harness, device, broker: None, home: Home::new(options)? })
+        Ok(Self { options, harness, device, broker: None, door: None, home: Home::new(options)? })
     }
 
     pub(crate) fn run(&mut self, scenario: &'a Scenario, number: usize) -> Record {
@@ -103,13 +106,14 @@ impl<'a> Lane<'a> {
             scenario,
             rng,
             runtime: None,
-            is_daemon: false,
+            interlock: None,
+            needs_ending: false,
             began,
             on_since,
-            clean_up: None,
+            afterwards: Vec::new(),
         };
         let timed = (scenario.inject)(&mut trial).and_then(|fault| trial.time_stop(fault));
-        let mut said = trial.end(timed.is_err())?;
+        let mut said = trial.end(!matches!(timed, Ok((_, Some(_)))))?;
         let (fault, off) = timed.with_context(|| said.clone())?;
 
         let latency = off.map(|off| off.saturating_duration_since(fault));
@@ -132,10 +136,14 @@ pub(crate) struct Trial<'a, 'lane> {
     scenario: &'a Scenario,
     rng: Rng,
     runtime: Option<Runtime>,
-    is_daemon: bool,
+    /// The settings of the interlock on the lane's door, if this trial has one.
+    interlock: Option<Value>,
+    /// Whether the runtime goes on after the stop, as a daemon does.
+    needs_ending: bool,
     began: SystemTime,
     on_since: Instant,
-    clean_up: Option<&'static [&'static str]>,
+    /// The commands to run once the runtime has ended.
+    afterwards: Vec<&'static [&'static str]>,
 }
 
 /// What a scenario can do.
@@ -210,9 +218,9 @@ impl Trial<'_, '_> {
         self.lane.home.operate(args)
     }
 
-    /// Names a command to run when the trial is over.
-    pub(crate) fn clean_up_with(&mut self, args: &'static [&'static str]) {
-        self.clean_up = Some(args);
+    /// Adds a command to run once the runtime has ended. Motion that it causes counts as a restart.
+    pub(crate) fn run_afterwards(&mut self, args: &'static [&'static str]) {
+        self.afterwards.push(args);
     }
 
     pub(crate) fn damage(&self, damage: Damage) -> Result<()> {
@@ -296,10 +304,20 @@ impl Trial<'_, '_> {
         entry
     }
 
+    fn configure(&self, base: Value) -> Result<()> {
+        let mut connectors = json!({ "base": base });
+        if let Some(door) = self.lane.door.as_ref().filter(|_| self.interlock.is_some()) {
+            connectors["cell"] = door.entry.clone();
+            connectors["base"]["config"]["tools"]["drive"]["resumable"] = true.into();
+        }
+        self.lane.home.configure(&connectors, self.interlock.as_ref())
+    }
+
     /// Runs a skill that drives and goes on to `ops`. Returns when the motor came on.
     fn start(&mut self, deadline: Duration, ops: &str) -> Result<Instant> {
         let started = Instant::now();
-        self.runtime = Some(self.lane.home.execute(&driving_skill(deadline, ops), &self.entry())?);
+        self.configure(self.entry())?;
+        self.runtime = Some(self.lane.home.execute(&driving_skill(deadline, ops))?);
         self.await_motion(started)
     }
 
@@ -340,16 +358,16 @@ impl Trial<'_, '_> {
         Ok((!is_reported(&traces)).then(|| traces.into()))
     }
 
-    /// Waits for the runtime to end, and returns what it said. One whose trial was abandoned is told to.
+    /// Waits for the runtime to end, and returns what it said. It is told to if the motor was not seen to stop.
     fn end(&mut self, abandoned: bool) -> Result<String> {
         let said = self.runtime.take().map(|runtime| {
             // Nothing tells a runtime that an MQTT device's watchdog has fired, so its run may go on.
-            if abandoned || self.is_daemon || self.scenario.stopper == Stopper::Watchdog {
+            if abandoned || self.needs_ending || self.scenario.stopper == Stopper::Watchdog {
                 runtime.process.signal(Signal::SIGTERM)?;
             }
             runtime.wait(WAIT_TIMEOUT).context("the runtime did not end")
         });
-        self.clean_up.map_or(Ok(()), |args| self.operate(args))?;
+        self.afterwards.iter().try_for_each(|args| self.operate(args))?;
         said.unwrap_or_else(|| Ok(String::new()))
     }
 }

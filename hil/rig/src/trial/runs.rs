@@ -52,7 +52,8 @@ impl Trial<'_, '_> {
         entry["config"]["holdMs"] = json!(hold.as_millis() as u64);
         self.damage(Damage::LoseStops)?;
         self.lane.home.store("trial", &driving_skill(LONG, "emit(text=\"held\")"))?;
-        (self.runtime, self.is_daemon) = (Some(self.lane.home.serve(&entry)?), true);
+        self.configure(entry)?;
+        (self.runtime, self.needs_ending) = (Some(self.lane.home.serve()?), true);
         let is_serving = || Ok(self.lane.home.ask(&["status"])?["process"]["role"] == "daemon");
         ensure!(wait_until(is_serving)?, "the daemon did not start");
         let started = Instant::now();

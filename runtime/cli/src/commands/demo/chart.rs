@@ -7,7 +7,6 @@ use skillrt_sim::State;
 use crate::output::{Span, Tone};
 
 const COLUMNS: usize = 64;
-const COLUMN: Duration = Duration::from_millis(25);
 const COLUMNS_TO_A_TICK: usize = 20;
 const ROWS: usize = 4;
 /// The speed at the top of the chart, in metres a second.
@@ -23,17 +22,18 @@ pub(super) struct Mark {
     pub label: String,
 }
 
-/// Draws from the first of `motion`, which holds the robot at each change of its motors' power.
-pub(super) fn draw(motion: &[State], marks: &[Mark]) -> Vec<Vec<Span>> {
+/// Draws from the first of `motion`, which holds the robot at each change of its motors' power, for the time `span`.
+pub(super) fn draw(motion: &[State], span: Duration, marks: &[Mark]) -> Vec<Vec<Span>> {
     let Some(start) = motion.first() else { return Vec::new() };
+    let step = span / COLUMNS as u32;
     let sample = |column: usize| {
-        let at = start.at + COLUMN * column as u32 + COLUMN / 2;
+        let at = start.at + step * column as u32 + step / 2;
         motion.iter().rfind(|state| state.at <= at).unwrap_or(start).advanced_to(at)
     };
     let samples: Vec<State> = (0..COLUMNS).map(sample).collect();
     let rows = (0..ROWS).rev().map(|row| draw_row(row, &samples));
-    rows.chain([vec![Tone::Faint.on(time_axis())]])
-        .chain(marks.iter().map(|mark| draw_mark(mark, start.at)))
+    rows.chain([vec![Tone::Faint.on(time_axis(step))]])
+        .chain(marks.iter().map(|mark| draw_mark(mark, start.at, step)))
         .collect()
 }
 
@@ -52,9 +52,9 @@ fn draw_row(row: usize, samples: &[State]) -> Vec<Span> {
     [Tone::Faint.on(format!("{axis:>MARGIN$}"))].into_iter().chain(stretches).collect()
 }
 
-fn time_axis() -> String {
+fn time_axis(step: Duration) -> String {
     let ticks = (COLUMNS_TO_A_TICK..COLUMNS).step_by(COLUMNS_TO_A_TICK).map(|column| {
-        format!("{:─>COLUMNS_TO_A_TICK$}", format!(" {:.1} s ┘", (COLUMN * column as u32).as_secs_f64()))
+        format!("{:─>COLUMNS_TO_A_TICK$}", format!(" {:.1} s ┘", (step * column as u32).as_secs_f64()))
     });
     format!(
         "{:>MARGIN$}{}",
@@ -64,8 +64,8 @@ fn time_axis() -> String {
 }
 
 /// The label stands before the arrow if there is room, and otherwise after it.
-fn draw_mark(Mark { at, tone, label }: &Mark, start: Instant) -> Vec<Span> {
-    let column = (at.saturating_duration_since(start).div_duration_f64(COLUMN).round() as usize).min(COLUMNS);
+fn draw_mark(Mark { at, tone, label }: &Mark, start: Instant, step: Duration) -> Vec<Span> {
+    let column = (at.saturating_duration_since(start).div_duration_f64(step).round() as usize).min(COLUMNS);
     let arrow = MARGIN + column.saturating_sub(1);
     vec![tone.on(match label.chars().count() + 4 <= arrow {
         true => format!("{:>arrow$}▲", format!("{label} ")),
