@@ -12,6 +12,8 @@ mod device;
 mod entry;
 pub mod mqtt;
 mod port;
+#[cfg(feature = "schemas")]
+pub mod schema;
 mod serial;
 #[cfg(feature = "web")]
 mod services;

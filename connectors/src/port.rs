@@ -28,6 +28,7 @@ pub(crate) const fn default_baud() -> u32 {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(crate) enum Parity {
     #[default]
     None,
@@ -37,6 +38,7 @@ pub(crate) enum Parity {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(crate) enum FlowControl {
     #[default]
     None,

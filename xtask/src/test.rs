@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use crate::toolchain::{self, cargo, debian_program};
 
 /// Each Debian package, and the program of it that the tests look for on the PATH.
-const PROGRAMS: [(&str, &str); 10] = [
+const PROGRAMS: [(&str, &str); 11] = [
     ("python3", "usr/bin/python3"),
     ("openssl", "usr/bin/openssl"),
     ("mosquitto", "usr/sbin/mosquitto"),
@@ -19,6 +19,7 @@ const PROGRAMS: [(&str, &str); 10] = [
     ("chromium", "usr/lib/chromium/chromium"),
     ("chromium-driver", "usr/bin/chromedriver"),
     ("neovim", "usr/bin/nvim"),
+    ("python3-jsonschema", "usr/bin/jsonschema"),
 ];
 
 /// Run every test, after obtaining Mosquitto, NATS, Chromium and whatever else they need

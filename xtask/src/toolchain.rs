@@ -130,7 +130,9 @@ pub(crate) fn debian_program(package: &str, program: &str) -> Result<PathBuf> {
         let (root, libraries) = (r#"$(dirname "$0")"#, format!("lib/{}-linux-gnu", env::consts::ARCH));
         // PulseAudio, which Chromium links, looks for its private library only where it would be installed.
         let path = format!("{root}/usr/{libraries}:{root}/{libraries}:{root}/usr/{libraries}/pulseaudio");
-        let script = format!("#!/bin/sh\nLD_LIBRARY_PATH=\"{path}\" exec \"{root}/{program}\" \"$@\"\n");
+        let variables =
+            format!("LD_LIBRARY_PATH=\"{path}\" PYTHONPATH=\"{root}/usr/lib/python3/dist-packages\"");
+        let script = format!("#!/bin/sh\n{variables} exec \"{root}/{program}\" \"$@\"\n");
         fs::write(&launcher, script)?;
         fs::set_permissions(&launcher, fs::Permissions::from_mode(0o755))?;
     }

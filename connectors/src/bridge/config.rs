@@ -28,6 +28,7 @@ const LONGEST_RENEWAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(crate) struct BridgeConfig {
     path: PathBuf,
     #[serde(default = "port::default_baud")]
@@ -37,6 +38,7 @@ pub(crate) struct BridgeConfig {
     /// What the firmware must announce.
     pub(super) identity: Option<String>,
     #[serde(default)]
+    #[cfg_attr(feature = "schemas", schemars(with = "std::collections::BTreeMap<String, ToolLimits>"))]
     pub(super) tools: IndexMap<String, ToolLimits>,
 }
 
@@ -47,8 +49,10 @@ fn default_lease() -> Millis<20> {
 /// The operator's limits on one tool. They can only narrow the firmware's.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(super) struct ToolLimits {
     #[serde(default)]
+    #[cfg_attr(feature = "schemas", schemars(with = "std::collections::BTreeMap<String, Range>"))]
     pub args: IndexMap<String, Range>,
     #[serde(default)]
     resumable: bool,
@@ -56,6 +60,7 @@ pub(super) struct ToolLimits {
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(super) struct Range {
     #[serde(rename = "type", default)]
     pub kind: Kind,

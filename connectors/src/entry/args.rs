@@ -35,6 +35,11 @@ pub(crate) fn takes_text(tool: &ToolSpec, argument: &str) -> bool {
 
 /// The arguments of one tool: the `args` of its entry.
 #[derive(Clone, Debug, Default, Deserialize)]
+#[cfg_attr(
+    feature = "schemas",
+    derive(schemars::JsonSchema),
+    schemars(with = "std::collections::BTreeMap<String, Schema>")
+)]
 pub(crate) struct ArgSchemas(pub IndexMap<String, Schema>);
 
 impl ArgSchemas {
@@ -101,6 +106,7 @@ impl ArgSchemas {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(crate) enum Kind {
     #[default]
     Number,
@@ -114,6 +120,7 @@ pub(crate) enum Kind {
 /// The type and limits of one argument.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema), schemars(rename = "Argument"))]
 pub(crate) struct Schema {
     #[serde(rename = "type")]
     pub kind: Kind,

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(feature = "schemas")]
+use schemars::JsonSchema as HasSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use skillrt_contracts::connector::{ERROR_CLASS, ToolSpec};
@@ -42,21 +44,36 @@ pub(crate) struct Class {
     /// The default of `stopBudgetMs`.
     pub stop_budget: Duration,
     pub read: fn(Value) -> Result<Box<dyn Config>, KeyError>,
+    #[cfg(feature = "schemas")]
+    pub schema: fn(&mut schemars::SchemaGenerator) -> schemars::Schema,
 }
+
+/// Stands in for `JsonSchema`, which every class's `config` must derive, in a build that has no schemas.
+#[cfg(not(feature = "schemas"))]
+pub(crate) trait HasSchema {}
+#[cfg(not(feature = "schemas"))]
+impl<T> HasSchema for T {}
 
 impl Class {
     /// A class whose entries are actuators unless they say otherwise.
-    pub(crate) const fn device<C: Config + DeserializeOwned>(
+    pub(crate) const fn device<C: Config + DeserializeOwned + HasSchema>(
         name: &'static str,
         stop_budget_ms: u64,
     ) -> Self {
         let read = |value| Ok(Box::new(config::read::<C>(value)?) as Box<dyn Config>);
-        Self { name, is_device: true, stop_budget: Duration::from_millis(stop_budget_ms), read }
+        Self {
+            name,
+            is_device: true,
+            stop_budget: Duration::from_millis(stop_budget_ms),
+            read,
+            #[cfg(feature = "schemas")]
+            schema: schemars::SchemaGenerator::subschema_for::<C>,
+        }
     }
 
     /// A class whose entries are actuators only if they say so.
     #[cfg(feature = "web")]
-    pub(crate) const fn service<C: Config + DeserializeOwned>(name: &'static str) -> Self {
+    pub(crate) const fn service<C: Config + DeserializeOwned + HasSchema>(name: &'static str) -> Self {
         Self { is_device: false, ..Self::device::<C>(name, 100) }
     }
 }

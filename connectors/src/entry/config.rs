@@ -68,17 +68,19 @@ pub(crate) fn strip_comments(object: &mut Map<String, Value>) {
     }
 }
 
+pub(crate) const DAY_MS: u64 = 86_400_000;
+
 /// A time, written as a whole number of milliseconds from `LEAST` up to a day.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Millis<const LEAST: u64 = 1>(pub Duration);
 
 impl<'de, const LEAST: u64> Deserialize<'de> for Millis<LEAST> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        const DAY: u64 = 86_400_000;
         let value = Value::deserialize(deserializer)?;
-        let millis = value.as_u64().filter(|millis| (LEAST..=DAY).contains(millis));
+        let millis = value.as_u64().filter(|millis| (LEAST..=DAY_MS).contains(millis));
         millis.map(|millis| Self(Duration::from_millis(millis))).ok_or_else(|| {
-            let cure = format!("write a whole number of milliseconds from {LEAST} to {DAY}, without quotes");
+            let cure =
+                format!("write a whole number of milliseconds from {LEAST} to {DAY_MS}, without quotes");
             bad_value(&format!("{value} is not a time"), &cure)
         })
     }
@@ -86,6 +88,7 @@ impl<'de, const LEAST: u64> Deserialize<'de> for Millis<LEAST> {
 
 /// A regular expression, compiled when the entry is read.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema), schemars(with = "String"))]
 pub(crate) struct Pattern(Regex);
 
 impl Pattern {

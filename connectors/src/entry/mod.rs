@@ -5,7 +5,7 @@ pub(crate) mod class;
 pub(crate) mod config;
 pub(crate) mod error;
 pub(crate) mod motion;
-mod profile;
+pub(crate) mod profile;
 pub(crate) mod template;
 
 use std::fmt;
@@ -63,12 +63,14 @@ pub struct EntryError {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Fields {
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema), schemars(transform = crate::schema::Alias { key: "comment", alias: "description" }))]
+pub(crate) struct Fields {
     class: String,
     #[serde(default)]
     config: Option<Map<String, Value>>,
     allowed_tools: Option<Vec<String>>,
     #[serde(rename = "comment", alias = "description")]
+    #[cfg_attr(feature = "schemas", schemars(with = "Option<Value>"))]
     _comment: Option<IgnoredAny>,
 }
 

@@ -71,6 +71,7 @@ impl fmt::Display for CrashStop {
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 enum EffectBoundary {
     OutlivesCall,
     CallBounded,
@@ -79,6 +80,7 @@ enum EffectBoundary {
 /// The values of [`KEYS`].
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(crate) struct SharedKeys {
     effect_boundary: Option<EffectBoundary>,
     stop_budget_ms: Option<Millis>,
@@ -94,8 +96,10 @@ pub(crate) struct SharedKeys {
 /// The keys of `onAbort` that every class shares.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 struct SharedStopKeys {
     #[serde(default)]
+    #[cfg_attr(feature = "schemas", schemars(with = "Option<String>", extend("enum" = ["confirm", "send", "skip"])))]
     idle: IdleStop,
     repeat_ms: Option<Millis<10>>,
 }

@@ -4,7 +4,10 @@ use serde_json::{Map, Value};
 
 use crate::entry::config::{self, KeyError};
 
-const PROFILES: [(&str, &str); 3] = [
+/// The keys of `config` that may stand beside the profile's name.
+pub(crate) const PORT_KEYS: [&str; 2] = ["path", "baud"];
+
+pub(crate) const PROFILES: [(&str, &str); 3] = [
     ("grbl", include_str!("../../../config/profiles/grbl.json")),
     ("odrive", include_str!("../../../config/profiles/odrive.json")),
     ("roboteq", include_str!("../../../config/profiles/roboteq.json")),
@@ -22,8 +25,7 @@ pub(crate) fn apply(entry: &mut Map<String, Value>) -> Result<(), KeyError> {
             return Err(KeyError::new(&["profile"], "`config` names a profile too", "keep one"));
         }
     };
-    // The short form has the port beside the profile's name.
-    let port = ["path", "baud"].iter().filter_map(|key| entry.shift_remove_entry(*key)).collect();
+    let port = PORT_KEYS.iter().filter_map(|key| entry.shift_remove_entry(*key)).collect();
     merge(&mut profile, Map::from_iter([("config".to_owned(), Value::Object(port))]));
     merge(&mut profile, std::mem::take(entry));
     *entry = profile;

@@ -8,6 +8,7 @@ use crate::entry::config::KeyError;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "String")]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema), schemars(with = "String"))]
 pub(crate) struct Template(Vec<Part>);
 
 #[derive(Clone, Debug)]

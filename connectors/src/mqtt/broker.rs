@@ -38,6 +38,7 @@ pub struct BrokerSettings {
 /// `mqtt://host[:port]`, or `mqtts://` for TLS. It holds no secret, and displays as it was written.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema), schemars(with = "String"))]
 pub struct BrokerUrl {
     text: String,
     host: String,
@@ -85,6 +86,7 @@ impl std::fmt::Display for BrokerUrl {
 /// The version of MQTT.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "Value")]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema), schemars(with = "Value", extend("enum" = [5, "5", "5.0", "3.1.1"])))]
 pub enum Protocol {
     /// `5`.
     #[default]

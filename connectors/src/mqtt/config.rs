@@ -26,6 +26,7 @@ use crate::entry::template::Template;
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(crate) struct MqttConfig {
     url: BrokerUrl,
     #[serde(default)]
@@ -43,11 +44,13 @@ pub(crate) struct MqttConfig {
     pub(super) fault: Option<Fault>,
     pub(super) on_abort: Option<OnAbort>,
     pub(super) keepalive: Option<Keepalive>,
+    #[cfg_attr(feature = "schemas", schemars(with = "std::collections::BTreeMap<String, ToolConfig>"))]
     pub(super) tools: IndexMap<String, ToolConfig>,
 }
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(super) struct OnAbort {
     topic: Template,
     payload: Option<Value>,
@@ -57,6 +60,7 @@ pub(super) struct OnAbort {
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(super) struct Keepalive {
     topic: Template,
     payload: Option<Value>,
@@ -66,6 +70,7 @@ pub(super) struct Keepalive {
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(super) struct ToolConfig {
     description: Option<String>,
     topic: Option<Template>,

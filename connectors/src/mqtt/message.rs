@@ -93,6 +93,7 @@ fn fill_json(json: &Value, slots: &Args) -> Result<Value, ConnectorError> {
 /// An `expect`, as it is written.
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(super) struct Expect {
     topic: Template,
     #[serde(rename = "match")]
@@ -132,6 +133,7 @@ impl Expect {
 /// The messages by which a device announces a fault.
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(super) struct Fault {
     pub topic: String,
     #[serde(rename = "match")]

@@ -46,6 +46,7 @@ pub struct Hello {
 /// MQTT's quality of service. There is no QoS 2: its second exchange would let a command pass a stop.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "u8")]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema), schemars(with = "u8", extend("enum" = [0, 1])))]
 pub enum Qos {
     /// 0.
     AtMostOnce,

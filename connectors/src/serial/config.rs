@@ -26,6 +26,7 @@ const LONGEST_STOP: usize = 4096;
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(crate) struct SerialConfig {
     path: PathBuf,
     #[serde(default = "port::default_baud")]
@@ -49,18 +50,21 @@ pub(crate) struct SerialConfig {
     ascii_only: bool,
     on_abort: Option<OnAbort>,
     keepalive: Option<Keepalive>,
+    #[cfg_attr(feature = "schemas", schemars(with = "std::collections::BTreeMap<String, ToolConfig>"))]
     pub(super) tools: IndexMap<String, ToolConfig>,
 }
 
 /// A device whose lines need more than a pattern to be understood.
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(super) enum Dialect {
     Grbl,
 }
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 struct OnAbort {
     send: Option<Template>,
     send_hex: Option<Hex>,
@@ -69,6 +73,7 @@ struct OnAbort {
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 struct Keepalive {
     send: Option<Template>,
     send_hex: Option<Hex>,
@@ -78,6 +83,7 @@ struct Keepalive {
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(super) struct ToolConfig {
     description: Option<String>,
     send: Option<Template>,
@@ -100,6 +106,7 @@ pub(super) struct ToolConfig {
 /// What a tool sends in place of its `send`, when these arguments have these values.
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 struct Case {
     args: Args,
     send: Template,
@@ -108,6 +115,7 @@ struct Case {
 /// A read that follows a tool's reply, and fails the call if the device has not done as it was told.
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(super) struct Check {
     pub after_ms: Option<Millis<0>>,
     send: Template,
@@ -124,6 +132,7 @@ impl Check {
 
 /// A pattern for each line of a reply.
 #[derive(Clone)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema), schemars(with = "Vec<String>", extend("type" = ["string", "array"], "minItems" = 1)))]
 struct Expect(Vec<Pattern>);
 
 impl<'de> Deserialize<'de> for Expect {
@@ -158,6 +167,7 @@ fn awaits(expect: Option<&Expect>, error: Option<&Pattern>, hint: Option<&str>) 
 }
 
 #[derive(Clone)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema), schemars(with = "String"))]
 struct Hex(Vec<u8>);
 
 impl<'de> Deserialize<'de> for Hex {

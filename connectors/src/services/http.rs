@@ -199,6 +199,7 @@ pub(super) fn request(
 /// An `http` or `https` URL in a configuration.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema), schemars(with = "String"))]
 pub(super) struct WebUrl(Url);
 
 impl TryFrom<String> for WebUrl {
@@ -236,6 +237,7 @@ impl WebUrl {
 /// The name of a header in a configuration.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema), schemars(with = "String"))]
 pub(super) struct Header(pub(super) HeaderName);
 
 impl TryFrom<String> for Header {
@@ -260,6 +262,7 @@ impl Header {
 /// Headers in a configuration.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(try_from = "BTreeMap<String, String>")]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema), schemars(with = "BTreeMap<String, String>"))]
 pub(super) struct Headers(pub(super) HeaderMap);
 
 impl TryFrom<BTreeMap<String, String>> for Headers {

@@ -21,7 +21,8 @@ const LISTING_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct OllamaConfig {
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
+pub(crate) struct OllamaConfig {
     base_url: Option<WebUrl>,
     default_model_tag: String,
     #[serde(default)]

@@ -15,6 +15,7 @@ use crate::entry::motion::{CrashStop, Motion};
 /// `onAbort`: the tool that stops the device.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(super) struct OnAbort {
     pub(super) tool: String,
     #[serde(default)]
@@ -24,6 +25,7 @@ pub(super) struct OnAbort {
 /// `keepalive`: the tool that feeds the device's watchdog.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(super) struct Keepalive {
     tool: String,
     #[serde(default)]
@@ -34,6 +36,7 @@ pub(super) struct Keepalive {
 /// One entry of `tools`. What it leaves out, the far end decides.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(super) struct ToolRules {
     pub(super) description: Option<String>,
     pub(super) args: Option<ArgSchemas>,

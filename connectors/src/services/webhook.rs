@@ -25,7 +25,9 @@ const SIGNATURE: Header = Header(HeaderName::from_static("x-signature"));
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct WebhookConfig {
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
+pub(crate) struct WebhookConfig {
+    #[cfg_attr(feature = "schemas", schemars(with = "std::collections::BTreeMap<String, Agent>"))]
     agents: IndexMap<String, Agent>,
     #[serde(default)]
     headers: Headers,
@@ -38,6 +40,7 @@ struct WebhookConfig {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema), schemars(transform = crate::schema::Alias { key: "wakeUrl", alias: "wake_url" }))]
 struct Agent {
     url: WebUrl,
     #[serde(alias = "wake_url")]

@@ -11,6 +11,7 @@ use crate::services::{check_json, check_limits, too_long};
 /// The framing on a child's standard input and output.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(super) enum Framing {
     /// A `Content-Length` header before each message.
     #[default]

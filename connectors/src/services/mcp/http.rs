@@ -30,6 +30,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(crate) struct HttpMcpConfig {
     endpoint: WebUrl,
     #[serde(default)]
@@ -46,6 +47,7 @@ pub(crate) struct HttpMcpConfig {
     keepalive: Option<Keepalive>,
     fault: Option<Pattern>,
     #[serde(default)]
+    #[cfg_attr(feature = "schemas", schemars(with = "std::collections::BTreeMap<String, ToolRules>"))]
     tools: IndexMap<String, ToolRules>,
 }
 

@@ -28,6 +28,7 @@ const DEFAULT_SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(crate) struct StdioMcpConfig {
     command: String,
     #[serde(default)]
@@ -43,6 +44,7 @@ pub(crate) struct StdioMcpConfig {
     keepalive: Option<Keepalive>,
     fault: Option<Pattern>,
     #[serde(default)]
+    #[cfg_attr(feature = "schemas", schemars(with = "std::collections::BTreeMap<String, ToolRules>"))]
     tools: IndexMap<String, ToolRules>,
 }
 

@@ -25,6 +25,7 @@ static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 pub(super) struct Endpoint {
     method: Method,
     path: String,
@@ -42,6 +43,7 @@ pub(super) struct Endpoint {
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 enum Method {
     Get,
     Post,
@@ -52,6 +54,7 @@ enum Method {
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 enum Place {
     Query,
     Body,

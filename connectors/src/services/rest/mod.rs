@@ -30,9 +30,11 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema), schemars(transform = crate::schema::Alias { key: "endpoints", alias: "tools" }), schemars(transform = crate::schema::Alias { key: "headers", alias: "defaultHeaders" }))]
 pub(crate) struct RestConfig {
     base_url: WebUrl,
     #[serde(alias = "tools")]
+    #[cfg_attr(feature = "schemas", schemars(with = "std::collections::BTreeMap<String, Endpoint>"))]
     endpoints: IndexMap<String, Endpoint>,
     #[serde(default, alias = "defaultHeaders")]
     headers: Headers,
@@ -53,6 +55,7 @@ pub(crate) struct RestConfig {
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 enum AuthScheme {
     #[default]
     Bearer,

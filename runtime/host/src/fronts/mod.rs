@@ -9,6 +9,8 @@ pub mod http;
 pub mod lsp;
 #[cfg(feature = "web")]
 mod mcp;
+#[cfg(test)]
+mod schemas;
 pub(crate) mod systemd;
 
 pub use host::{Host, Parts};

@@ -12,8 +12,8 @@ use skillrt_store::{FilesystemSkillStore, SqliteDataStore, SqliteSkillStore};
 use crate::home::credentials::Credentials;
 use crate::home::settings::{ConfigError, JsonFile, Settings, likely_meant};
 
-const SUBSTRATE: &str = "substrate";
-const SLOTS: [(&str, &[&str]); 4] = [
+pub(crate) const SUBSTRATE: &str = "substrate";
+pub(crate) const SLOTS: [(&str, &[&str]); 4] = [
     ("skill_store", &["filesystem", "sqlite"]),
     ("data_store", &["sqlite"]),
     ("local_model", &["ollama"]),

@@ -19,6 +19,7 @@ const PING_RANGE_MS: std::ops::RangeInclusive<u64> = 1000..=65_535_000;
 /// Where the broker is, and who this home is to it. It holds a password, so it is not `Debug`.
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct FleetSettings {
     /// `url`.
     pub url: BrokerUrl,
@@ -40,6 +41,7 @@ pub struct FleetSettings {
     /// An operator's home needs none.
     pub(super) robot_id: Option<Name>,
     #[serde(default)]
+    #[cfg_attr(test, schemars(with = "Vec<Name>"))]
     groups: BTreeSet<Name>,
     #[serde(default)]
     pub(super) on_broker_loss: OnBrokerLoss,
@@ -47,11 +49,13 @@ pub struct FleetSettings {
     subscriptions: Vec<Subscription>,
     #[serde(default)]
     pub(super) reports: Reports,
+    #[cfg_attr(test, schemars(range(min = *PING_RANGE_MS.start(), max = *PING_RANGE_MS.end())))]
     ping_ms: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) enum OnBrokerLoss {
     #[default]
     Finish,
@@ -61,6 +65,7 @@ pub(super) enum OnBrokerLoss {
 /// Whose runs are reported.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) enum Reports {
     #[default]
     All,
@@ -70,6 +75,7 @@ pub(super) enum Reports {
 /// A topic that exists already, bound to an event.
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Subscription {
     topic: String,
     event: String,

@@ -11,6 +11,7 @@ const LONGEST_NAME: usize = 128;
 /// A robot's id or a group's name: one level of a topic.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "String"))]
 pub struct Name(String);
 
 impl Name {
@@ -110,6 +111,7 @@ impl Display for Feed {
 /// `topicPrefix`: one level or several.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "String"))]
 pub(super) struct Prefix(String);
 
 impl Default for Prefix {

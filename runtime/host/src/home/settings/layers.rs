@@ -16,6 +16,9 @@ pub(super) struct Layers<'a> {
     file: &'a JsonFile,
     asked: Vec<&'static str>,
     warnings: Vec<String>,
+    /// See `Settings::schemas`.
+    #[cfg(test)]
+    pub(super) schemas: Vec<(&'static str, Option<serde_json::Value>)>,
 }
 
 /// `dashboard.mcpCallerIdentityHeader` gives `SKILLSCRIPT_MCP_CALLER_IDENTITY_HEADER`.
@@ -36,7 +39,14 @@ fn last_part(key: &str) -> &str {
 
 impl<'a> Layers<'a> {
     pub(super) fn new(environment: &'a Environment, file: &'a JsonFile) -> Self {
-        Self { environment, file, asked: Vec::new(), warnings: Vec::new() }
+        Self {
+            environment,
+            file,
+            asked: Vec::new(),
+            warnings: Vec::new(),
+            #[cfg(test)]
+            schemas: Vec::new(),
+        }
     }
 
     /// The setting, if any layer has it. A malformed value is a fault even where another layer hides it.
@@ -99,6 +109,8 @@ impl<'a> Layers<'a> {
     /// Accepts a key that is read elsewhere, or that only the reference uses.
     pub(super) fn allow(&mut self, key: &'static str) {
         self.asked.push(key);
+        #[cfg(test)]
+        self.schemas.push((key, None));
     }
 
     /// Refuses keys and variables that look like settings and are none, and returns the warnings.
@@ -111,6 +123,8 @@ impl<'a> Layers<'a> {
 
     fn in_file<T: Kind>(&mut self, key: &'static str) -> Result<Option<T>, ConfigError> {
         self.asked.push(key);
+        #[cfg(test)]
+        self.schemas.push((key, Some(T::schema())));
         let keys: Vec<&str> = key.split('.').collect();
         let Some(written) = self.file.get(&keys) else { return Ok(None) };
         let value = self.file.expanded(&keys, self.environment)?;

@@ -10,6 +10,8 @@ mod json;
 mod layers;
 pub(crate) mod salvage;
 #[cfg(test)]
+mod schema;
+#[cfg(test)]
 mod tests;
 mod value;
 
@@ -84,6 +86,9 @@ pub struct Settings {
     /// What was odd and not dangerous.
     pub warnings: Vec<String>,
     file: JsonFile,
+    /// Each key that was asked for, and its JSON Schema unless it is read elsewhere.
+    #[cfg(test)]
+    pub(crate) schemas: Vec<(&'static str, Option<serde_json::Value>)>,
 }
 
 /// Absolute paths, each with a default under the home or the user's own directory.
@@ -232,6 +237,8 @@ impl Settings {
             time_zone: layers.get("timeZone")?,
             supervisor_skill: layers.get("supervisorSkill")?,
             supervisor_agent: layers.get("supervisorAgent")?,
+            #[cfg(test)]
+            schemas: layers.schemas.clone(),
             warnings: layers.finish()?,
             home,
             environment,

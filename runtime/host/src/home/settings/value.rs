@@ -8,8 +8,17 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+#[cfg(test)]
+use super::schema::HasSchema;
+
+/// Stands in for the trait that gives each kind its JSON Schema, which only tests need.
+#[cfg(not(test))]
+pub(super) trait HasSchema {}
+#[cfg(not(test))]
+impl<T> HasSchema for T {}
+
 /// A kind of setting. A variable's text arrives as a JSON string.
-pub(super) trait Kind: Sized {
+pub(super) trait Kind: Sized + HasSchema {
     /// Completes "write ...".
     const EXPECTED: &str;
     /// Whether an empty variable is a value. Otherwise it counts as unset.
@@ -99,6 +108,7 @@ impl Kind for TimeZone {
 /// Which clean runs are traced. A run that is not clean, or that armed an actuator, always is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub enum TraceMode {
     /// None.
     Off,

@@ -1,5 +1,8 @@
 //! A file of cases. A key that is misspelt is refused, since it would be a check that is never made.
 
+#[cfg(test)]
+pub(super) mod schema;
+
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::Path;
@@ -14,6 +17,7 @@ use skillrt_store::{StateError, StateStore};
 use crate::home::settings::{ConfigError, JsonFile, likely_meant};
 
 const VERSION: u64 = 1;
+const KEYS: [&str; 3] = ["version", "actuators", "cases"];
 const CURE: &str = "see `skillrt test --help`, and docs/testing.md";
 
 /// What `expect` may hold. For a list of records, the keys that each may have.
@@ -38,6 +42,7 @@ pub(super) struct CaseFile {
 /// What connectors.json cannot say of an actuator, or all of one that it lacks.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct Declared {
     pub read_only: Vec<String>,
     pub stop_budget_ms: Option<NonZeroU32>,
@@ -45,6 +50,7 @@ pub(super) struct Declared {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct Case {
     #[serde(default)]
     pub inputs: Map<String, Value>,
@@ -55,6 +61,7 @@ pub(super) struct Case {
     pub event: Option<CaseEvent>,
     /// By the tool as a skill spells it.
     #[serde(default)]
+    #[cfg_attr(test, schemars(with = "BTreeMap<String, Vec<Reply>>"))]
     pub replies: IndexMap<String, Vec<Reply>>,
     pub ceiling_ms: Option<NonZeroU32>,
     pub estop_at_ms: Option<u32>,
@@ -81,6 +88,7 @@ impl Case {
 
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "WrittenReply")]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "WrittenReply"))]
 pub(super) struct Reply {
     /// The time of the run before which the reply ahead of this one stands.
     pub from_ms: Option<u32>,
@@ -90,6 +98,7 @@ pub(super) struct Reply {
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) enum Answer {
     #[serde(skip)]
     Result(Value),
@@ -101,6 +110,7 @@ pub(super) enum Answer {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(extend("oneOf" = [{ "required": ["result"] }, { "required": ["error"] }, { "required": ["fault"] }])))]
 struct WrittenReply {
     from_ms: Option<u32>,
     #[serde(default)]
@@ -134,7 +144,7 @@ impl TryFrom<WrittenReply> for Reply {
 impl CaseFile {
     pub(super) fn load(path: &Path) -> Result<Self, ConfigError> {
         let json = JsonFile::load(path, true)?;
-        check_keys(&json, &[], json.keys_of(&[]), &["version", "actuators", "cases"])?;
+        check_keys(&json, &[], json.keys_of(&[]), &KEYS)?;
         if let Some(version) = json.get(&["version"]).filter(|version| **version != VERSION) {
             let cause = format!("this skillrt reads version {VERSION}, not {version}");
             return Err(json.error(&["version"], cause, "use a newer skillrt"));

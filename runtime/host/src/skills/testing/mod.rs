@@ -8,6 +8,9 @@ mod cases;
 mod script;
 mod verdict;
 
+#[cfg(test)]
+pub(crate) use cases::schema::schema;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
