@@ -467,3 +467,14 @@ fn a_link_in_the_journals_place_is_not_read() {
     assert_eq!(fs::read(state(&home, "journal.damaged-1")).unwrap(), b"");
     assert_eq!(fs::read(private).unwrap(), b"not for the home's users");
 }
+
+/// This is what systemd's watchdog does to a service whose processes are all frozen.
+#[test]
+fn s6_a_frozen_guard_wakes_when_the_runtime_is_killed_and_stops_the_machine() {
+    let (device, _home, daemon) = driving();
+    let [guard] = children_of(daemon.id())[..] else { panic!("the daemon's one child is its guard") };
+    signal(guard, Signal::SIGSTOP);
+    daemon.signal(Signal::SIGKILL);
+    device.wait_for(&["DRIVE", "STOP"]);
+    device.assert_received(STOP_DRIVE_STOP);
+}

@@ -86,6 +86,8 @@ impl<'a> Guard<'a> {
         };
         // What is aimed at the runtime's process group or terminal must miss the guard.
         setsid()?;
+        // A guard that is frozen wakes when the runtime dies. Otherwise it would send no stop, and keep the ports for ever.
+        prctl::set_pdeathsig(Signal::SIGCONT)?;
         priority.map(RealTime::request);
         message::send(socket, &Message::Ready, None)?;
         Ok(Self { socket, runtime, timeout, ports: [const { None }; _], moving: ActuatorSet::default() })
