@@ -53,7 +53,7 @@ fn the_safety_case_cites_tests_that_exist_for_every_promise() {
     let source: String =
         files(Path::new(ROOT), "rs").iter().map(|file| fs::read_to_string(file).unwrap()).collect();
     let case = fs::read_to_string(Path::new(ROOT).join("docs/safety.md")).unwrap();
-    for promise in 1..=15 {
+    for promise in 1..=16 {
         let cited: Vec<_> =
             case.split('`').filter(|word| word.starts_with(&format!("s{promise}_"))).collect();
         assert!(!cited.is_empty(), "S{promise} cites no test");

@@ -1,12 +1,15 @@
 //! Interlocks (S16), judged by what the actuator receives.
 
+mod cases;
 mod door;
 mod keep;
+mod manual;
 mod sensors;
 mod settings;
 mod sharing;
 mod trips;
 mod waits;
+mod watches;
 
 use std::time::{Duration, Instant};
 

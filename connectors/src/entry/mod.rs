@@ -164,9 +164,9 @@ impl Entry {
         (!self.is_pushed(tool)).then_some(self.max_blind)
     }
 
-    /// See [`Connector::is_resumable`].
-    pub fn is_resumable(&self, tool: &str) -> bool {
-        self.config.resumable_tools().iter().any(|name| name == tool)
+    /// The tools that are marked `resumable`: see [`Connector::is_resumable`].
+    pub fn resumable_tools(&self) -> Vec<String> {
+        self.config.resumable_tools()
     }
 
     /// Whether the tool's values come unasked.

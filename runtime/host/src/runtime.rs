@@ -32,7 +32,7 @@ use crate::runs::{
 use crate::skills::Setup;
 use crate::triggers::skill_watcher::SkillWatcher;
 use crate::triggers::supervisor::{self, Alerts};
-use crate::triggers::{Dispatcher, Triggers, cron};
+use crate::triggers::{Dispatcher, Triggers, Watches, cron};
 
 /// More would only cost memory: runs mostly wait for devices.
 const MOST_WORKERS: usize = 4;
@@ -177,7 +177,7 @@ impl HostRuntime {
         self.block_on(async { tokio::join!(answer, pass_items).0.into_answer() })
     }
 
-    /// Starts cron, the supervisor and the fleet link, tells systemd, and returns at a signal to end.
+    /// Starts cron, the watches, the supervisor and the fleet link, tells systemd, and returns at a signal to end.
     ///
     /// Call it once the fronts listen.
     pub fn serve(&self) -> io::Result<()> {
@@ -192,6 +192,7 @@ impl HostRuntime {
             supervisor::supervise(&alerts, setup, runs, triggers, faults).await;
         };
         let tasks = [host.tasks.spawn(cron), host.tasks.spawn(supervisor)];
+        host.watches.start(&host.connectors, &host.dispatcher, &host.runs, &host.tasks);
         self.fleet.iter().for_each(|fleet| fleet.start(host));
         systemd::announce_ready(host);
         self.block_on(host.safety.until_shut_down());
@@ -321,6 +322,7 @@ fn assemble(
         tasks: tasks.clone(),
     });
     let triggers = Arc::new(Triggers::new(&setup, faults.clone()));
+    let watches = Watches::new(&setup);
     let linked_fleet = fleet.clone();
     let host = Host(Arc::new(Parts {
         operator: Operator::new(settings.home.clone(), role, Arc::clone(&runs), faults.clone()),
@@ -333,6 +335,7 @@ fn assemble(
             connectors: connectors.clone(),
             runs: Arc::clone(&runs),
             triggers: Arc::clone(&triggers),
+            watches: watches.clone(),
             faults: faults.clone(),
             fleet: Box::new(move || linked_fleet.as_ref().map(|fleet| fleet.status())),
         },
@@ -345,6 +348,7 @@ fn assemble(
         interlocks,
         runs,
         triggers,
+        watches,
         safety,
         faults,
     }));
@@ -368,8 +372,8 @@ fn connector_context(settings: &Settings, safety: &Safety, tasks: &Tasks) -> Con
     }
 }
 
-/// Starts the thread that reads actuators and the sensors of interlocks, just below the safety thread's priority. Like that thread, it lasts as
-/// long as the process.
+/// Starts the thread that reads actuators and the sensors of interlocks, just below the safety thread's priority. Like
+/// that thread, it lasts as long as the process.
 fn start_real_time(safety: &Safety) -> io::Result<Handle> {
     let runtime = Builder::new_current_thread().thread_name("links").enable_all().build()?;
     let (handle, priority) = (runtime.handle().clone(), safety.status().real_time.priority);
@@ -400,6 +404,7 @@ async fn open_for_work(
     recovery::recover(recovery, &host.runs.links, &host.runs.records, &host.faults).await;
     host.interlocks.start_reading(&host.setup, &host.connectors).await?;
     let Some(inotify) = inotify else { return Ok(()) };
+    Watches::check_sensors(&host.setup, &host.connectors).await?;
     if let (Err(error), Some(_)) = (host.traces().open().await, &host.settings().supervisor_skill) {
         let cause = format!("it would hear of nothing, because traces cannot be stored: {error}");
         return Err(ConfigError::new(

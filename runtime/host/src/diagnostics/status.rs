@@ -15,7 +15,7 @@ use crate::home::{Role, clock};
 use crate::runs::{RunStatus, Runs};
 use crate::skills::Setup;
 use crate::skills::declarations::Survey;
-use crate::triggers::Triggers;
+use crate::triggers::{Triggers, WatchStatus, Watches};
 
 /// What `status --json` prints.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,6 +39,9 @@ pub struct Status {
     pub connectors: Vec<ConnectorStatus>,
     /// What is wrong with the runtime's storage, its own tasks and its devices.
     pub faults: Vec<String>,
+    /// The watches. Only a daemon reads them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub watches: Vec<WatchStatus>,
     /// How many records could not be stored since the start.
     pub not_stored: u64,
     /// The link to the fleet's broker, in a daemon that has one.
@@ -172,6 +175,7 @@ impl Status {
             runs: Vec::new(),
             connectors: setup.wiring.entries().iter().map(describe).collect(),
             faults: Vec::new(),
+            watches: Watches::new(setup).status(),
             not_stored: 0,
             fleet: None,
         }
@@ -187,6 +191,7 @@ pub(crate) struct StatusSource {
     pub connectors: Connectors,
     pub runs: Arc<Runs>,
     pub triggers: Arc<Triggers>,
+    pub watches: Watches,
     pub faults: Faults,
     /// Gives the state of the fleet link, in a daemon that has one.
     pub fleet: Box<dyn Fn() -> Option<FleetStatus> + Send + Sync>,
@@ -244,7 +249,14 @@ impl StatusSource {
                 .chain(self.connectors.iter().filter_map(announced))
                 .chain(self.faults.all())
                 .chain(self.triggers.faults())
+                .chain(
+                    (self.role == Role::Daemon)
+                        .then(|| self.watches.faults(&self.triggers))
+                        .into_iter()
+                        .flatten(),
+                )
                 .collect(),
+            watches: self.watches.status(),
             not_stored: storage.dropped,
             fleet: (self.fleet)(),
             ..status

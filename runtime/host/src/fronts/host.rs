@@ -15,7 +15,7 @@ use crate::home::{Role, Tasks};
 use crate::runs::{Interlocks, Operator, Runs};
 use crate::skills::Setup;
 use crate::skills::catalog::Catalog;
-use crate::triggers::{Dispatcher, Triggers};
+use crate::triggers::{Dispatcher, Triggers, Watches};
 
 /// The [`Parts`] of a running process. It decides nothing itself. Clones are cheap, and may be used from any thread.
 #[derive(Clone)]
@@ -41,6 +41,7 @@ pub struct Parts {
     pub triggers: Arc<Triggers>,
     /// Takes events.
     pub dispatcher: Arc<Dispatcher>,
+    pub(crate) watches: Watches,
     pub(crate) safety: Safety,
     pub(crate) faults: Faults,
     pub(crate) status_source: StatusSource,

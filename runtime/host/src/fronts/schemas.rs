@@ -1,14 +1,15 @@
 //! Generates the JSON Schemas in `config/schemas`, for editors, and fails when a committed one differs.
 
+use std::num::NonZeroU32;
 use std::path::Path;
 
 use serde_json::{Value, json};
 use skillrt_connectors::schema::{FileSchema, allow_variables};
 
 use super::fleet::FleetSettings;
-use crate::home::Home;
 use crate::home::settings::{Flags, Settings};
 use crate::home::wiring::{SLOTS, SUBSTRATE};
+use crate::home::{Home, interlocks, watches};
 use crate::skills::testing;
 
 const UPDATE: &str = "UPDATE_SCHEMAS=1 cargo test -p skillrt-host --lib schemas";
@@ -41,9 +42,38 @@ fn settings() -> Value {
 fn read_elsewhere(file: &mut FileSchema, key: &str) -> Value {
     match key {
         "fleet" => file.of::<Option<FleetSettings>>(),
+        interlocks::KEY => {
+            let (text, on_trip) = (json!({ "type": "string" }), file.of::<interlocks::OnTripWord>());
+            let max_age = json!({ "anyOf": [file.of::<NonZeroU32>(), { "enum": ["until-changed"] }] });
+            let blocks = json!({ "type": "array", "items": text, "minItems": 1 });
+            let allow = json!({ "type": "object", "additionalProperties": text });
+            let values = [
+                text.clone(),
+                text,
+                max_age,
+                file.of::<NonZeroU32>(),
+                blocks,
+                on_trip,
+                file.of::<u32>(),
+                allow,
+            ];
+            named_sections(interlocks::KEYS, values, &["read", "require", "maxAgeMs", "blocks"])
+        }
+        watches::KEY => {
+            let text = || json!({ "type": "string" });
+            let values = [text(), file.of::<NonZeroU32>(), text(), text(), text()];
+            named_sections(watches::KEYS, values, &["read", "when", "event"])
+        }
         "mode" | "pollIntervalSeconds" => json!({ "description": "Only the reference runtime reads this." }),
         _ => panic!("give the setting `{key}` a schema here"),
     }
+}
+
+/// An object whose members each have these `keys`, with these `values`.
+fn named_sections<const N: usize>(keys: [&str; N], values: [Value; N], required: &[&str]) -> Value {
+    let mut section = closed_object();
+    (section["properties"], section["required"]) = (keys.into_iter().zip(values).collect(), required.into());
+    json!({ "type": "object", "additionalProperties": section })
 }
 
 fn connectors() -> Value {

@@ -10,6 +10,7 @@ pub mod sensing;
 pub mod settings;
 pub mod starter;
 mod tasks;
+pub mod watches;
 pub mod wiring;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

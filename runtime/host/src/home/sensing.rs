@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use skillrt_connectors::Entry;
-use skillrt_contracts::connector::{Connector, ConnectorError, ToolSpec};
+use skillrt_contracts::connector::ToolSpec;
 use skillrt_lang::expression::{Expression, Unknown};
 use skillrt_lang::program::{Value, ValueLimits};
+use tokio::time::timeout;
 
+use super::connectors::RunningConnector;
 use super::settings::{ConfigError, Settings, likely_meant};
 use super::wiring::Wiring;
 
@@ -93,9 +95,17 @@ impl ToolList {
         Some(Self::new(entry.tools()?, |tool| entry.result_fields(tool)))
     }
 
-    /// Asks the device.
-    pub(crate) async fn of_device(connector: &dyn Connector) -> Result<Self, ConnectorError> {
-        Ok(Self::new(connector.tools().await?, |tool| connector.result_fields(tool)))
+    /// Asks a device that alone knows its tools. `None` for any other, and for one that does not answer in time.
+    pub(crate) async fn of_device(
+        running: &RunningConnector,
+        wiring: &Wiring,
+        settings: &Settings,
+    ) -> Option<Self> {
+        if wiring.entries()[running.index].tools().is_some() {
+            return None;
+        }
+        let tools = timeout(settings.limits.start_delay / 2, running.connector.tools()).await.ok()?.ok()?;
+        Some(Self::new(tools, |tool| running.connector.result_fields(tool)))
     }
 
     fn new(tools: Vec<ToolSpec>, fields_of: impl Fn(&str) -> Option<Vec<String>>) -> Self {
@@ -132,6 +142,16 @@ impl<'a> Section<'a> {
     /// Its keys, less its comments.
     pub(crate) fn keys(&self) -> Vec<&'a str> {
         self.settings.file().keys_of(&self.path).collect()
+    }
+
+    /// Its keys, each of which must be fit to be the name of an interlock or a watch.
+    pub(crate) fn names(&self) -> Result<Vec<&'a str>, ConfigError> {
+        let is_name =
+            |key: &str| !key.is_empty() && key.chars().all(|it| it.is_alphanumeric() || "-_".contains(it));
+        match self.keys().into_iter().find(|key| !is_name(key)) {
+            Some(key) => Err(self.error(key, "this is not a name", "use letters, digits, `-` and `_`")),
+            None => Ok(self.keys()),
+        }
     }
 
     fn path_to<'k>(&self, key: &'k str) -> Vec<&'k str>
@@ -218,6 +238,31 @@ impl<'a> Section<'a> {
         };
         self.entry(key, connector, wiring)?;
         Ok(ToolName { connector: connector.to_owned(), tool: tool.to_owned() })
+    }
+
+    /// The tool under `read`, and its entry.
+    pub(crate) fn sensor<'w>(&self, wiring: &'w Wiring) -> Result<(ToolName, &'w Entry), ConfigError> {
+        let text: String = self.required("read", "a read-only tool, such as \"cell.door\"")?;
+        let name = self.tool_name("read", &text, wiring)?;
+        self.entry("read", &name.connector, wiring).map(|entry| (name, entry))
+    }
+
+    /// Checks that the values of `read` come from one sensor, and that `everyMs` is given only if it is polled.
+    pub(crate) fn check_delivery(&self, read: &ToolName, sensor: &Entry) -> Result<(), ConfigError> {
+        if sensor.mixes_sources(&read.tool) {
+            let cause =
+                format!("the topic of `{read}` has a wildcard, so one sensor's value could hide another's");
+            return Err(self.error(
+                "read",
+                cause,
+                "give each sensor a tool of its own, and name each separately",
+            ));
+        }
+        if sensor.is_pushed(&read.tool) && self.keys().contains(&"everyMs") {
+            let cause = format!("`{read}` sends its values, and is never polled");
+            return Err(self.error("everyMs", cause, "remove it"));
+        }
+        Ok(())
     }
 
     /// Finds the tool that `key` names, and the fields of its result.

@@ -12,7 +12,6 @@ use skillrt_connectors::{Readings, Subscription, Update};
 use skillrt_contracts::connector::ConnectorError;
 use skillrt_engine::{Environment, Registry};
 use skillrt_safety::{Interlock, InterlockSpec, PriorityMutex, Safety, Verdict};
-use tokio::time::timeout;
 
 use crate::home::connectors::{Connectors, RunningConnector};
 use crate::home::interlocks::{self, InterlockSettings};
@@ -81,14 +80,7 @@ impl Interlocks {
     /// Tells the engine which commands each interlock lets through.
     pub(super) fn add_allowed_commands(&self, registry: &mut Registry) {
         for Reader { settings, interlock, .. } in self.iter().map(|running| &*running.reader) {
-            for (name, condition) in &settings.allow {
-                registry.allow_while_tripped(
-                    interlock.id(),
-                    &name.connector,
-                    &name.tool,
-                    condition.expression().clone(),
-                );
-            }
+            settings.add_allowed_commands(interlock.id(), registry);
         }
     }
 
@@ -114,11 +106,10 @@ impl Interlocks {
     async fn check_against(&self, connector: &RunningConnector, setup: &Setup) -> Result<(), ConfigError> {
         let concerned =
             || self.iter().map(RunningInterlock::settings).filter(|it| it.names_tool_of(&connector.name));
-        if concerned().next().is_none() || setup.wiring.entries()[connector.index].tools().is_some() {
+        if concerned().next().is_none() {
             return Ok(());
         }
-        let listing = ToolList::of_device(connector.connector.as_ref());
-        let Ok(Ok(tools)) = timeout(setup.settings.limits.start_delay / 2, listing).await else {
+        let Some(tools) = ToolList::of_device(connector, &setup.wiring, &setup.settings).await else {
             return Ok(());
         };
         concerned().try_for_each(|interlock| interlock.check_tools(&setup.settings, &connector.name, &tools))

@@ -12,6 +12,7 @@ use super::declarations::Survey;
 use super::editing::Editor;
 use crate::home::interlocks::{self, InterlockSettings};
 use crate::home::settings::{ConfigError, Settings};
+use crate::home::watches::{self, WatchSettings};
 use crate::home::wiring::Wiring;
 
 /// The settings, connectors, skills and traces of a home. Making one touches no device, and writes nothing.
@@ -24,6 +25,8 @@ pub struct Setup {
     pub wiring: Arc<Wiring>,
     /// The interlocks, in the order of the settings file.
     pub interlocks: Arc<[InterlockSettings]>,
+    /// The watches, in the same order.
+    pub watches: Arc<[WatchSettings]>,
     /// The skills.
     pub catalog: Arc<Catalog>,
     /// The trace database, which is opened when it is first used.
@@ -33,7 +36,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// Reads connectors.json, the interlocks and the operator's public key.
+    /// Reads connectors.json, the interlocks, the watches and the operator's public key.
     pub fn load(settings: Settings) -> Result<Self, ConfigError> {
         let mut wiring = Wiring::load(&settings)?;
         if wiring.can_command_devices() {
@@ -41,7 +44,8 @@ impl Setup {
         }
         let interlocks = interlocks::load(&settings, &wiring)?;
         interlocks.iter().for_each(|interlock| wiring.set_feeds_interlock(&interlock.read.connector));
-        Ok(Self { interlocks: interlocks.into(), ..Self::with(settings, wiring) })
+        let watches = watches::load(&settings, &wiring)?.into();
+        Ok(Self { interlocks: interlocks.into(), watches, ..Self::with(settings, wiring) })
     }
 
     pub(crate) fn with(settings: Settings, wiring: Wiring) -> Self {
@@ -52,7 +56,8 @@ impl Setup {
         let catalog = Arc::new(Catalog::new(Arc::clone(wiring.skill_store()), approval, sizes));
         let retention = Retention { max_age: limits.trace_age, max_bytes: limits.trace_bytes as u64 };
         let traces = TraceStore::new(&settings.paths.traces, retention);
-        Self { is_salvaged: false, interlocks: Arc::default(), settings, wiring, catalog, traces }
+        let (interlocks, watches) = Default::default();
+        Self { is_salvaged: false, interlocks, watches, settings, wiring, catalog, traces }
     }
 
     /// Whether the limits on agents apply (S13).

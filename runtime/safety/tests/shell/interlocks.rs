@@ -6,7 +6,8 @@ use tokio::time::{sleep, timeout};
 use crate::{RecordingWire, begin, drive, ms, spec, wire_up};
 
 fn door(safety: &Safety, blocked: &Actuator, on_trip: OnTrip) -> Interlock {
-    let spec = InterlockSpec { name: "door".into(), blocks: vec![blocked.id()], max_age: Some(ms(300)), on_trip };
+    let spec =
+        InterlockSpec { name: "door".into(), blocks: vec![blocked.id()], max_age: Some(ms(300)), on_trip };
     safety.add_interlock(spec).unwrap()
 }
 
@@ -45,7 +46,8 @@ async fn s16_a_command_waits_for_the_first_reading() {
 async fn s16_a_silent_sensor_suspends_the_run_which_keeps_its_actuator_until_it_resumes_or_gives_up() {
     let safety = Safety::simulated(4);
     let (motor, wire) = wire_up(&safety, spec("base", false));
-    let (door, run) = (door(&safety, &motor, OnTrip::Wait { clear: ms(100) }), begin(&safety, "run", ms(5000)));
+    let (door, run) =
+        (door(&safety, &motor, OnTrip::Wait { clear: ms(100) }), begin(&safety, "run", ms(5000)));
     let started = safety.now();
     door.report(started, Verdict::Satisfied);
     assert!(!run.owns(&motor) && !run.is_moving());

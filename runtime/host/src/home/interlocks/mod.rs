@@ -8,14 +8,16 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use skillrt_connectors::Entry;
-use skillrt_safety::OnTrip;
+use skillrt_engine::Registry;
+use skillrt_safety::{InterlockId, OnTrip};
 
 use super::sensing::{Condition, Section, ToolList, ToolName, suggest};
 use super::settings::{ConfigError, Settings};
 use super::wiring::Wiring;
 
 pub(crate) const KEY: &str = "interlocks";
-const KEYS: [&str; 8] = ["read", "require", "maxAgeMs", "everyMs", "blocks", "onTrip", "clearMs", "allow"];
+pub(crate) const KEYS: [&str; 8] =
+    ["read", "require", "maxAgeMs", "everyMs", "blocks", "onTrip", "clearMs", "allow"];
 /// The default of `clearMs`.
 const CLEAR: Duration = Duration::from_secs(1);
 
@@ -54,7 +56,8 @@ enum MaxAge {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum OnTripWord {
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) enum OnTripWord {
     End,
     Estop,
     Wait,
@@ -64,9 +67,6 @@ enum OnTripWord {
 pub(crate) fn load(settings: &Settings, wiring: &Wiring) -> Result<Vec<InterlockSettings>, ConfigError> {
     let all = Section::at(settings, &[KEY])?;
     let load = |name: &str| {
-        if name.is_empty() || !name.chars().all(|letter| letter.is_alphanumeric() || "-_".contains(letter)) {
-            return Err(all.error(name, "this is not a name", "use letters, digits, `-` and `_`"));
-        }
         let interlock = InterlockSettings::read(name, &Section::at(settings, &[KEY, name])?, wiring)?;
         for entry in wiring.entries().iter().filter(|entry| interlock.names_tool_of(entry.name())) {
             ToolList::of_entry(entry)
@@ -75,15 +75,14 @@ pub(crate) fn load(settings: &Settings, wiring: &Wiring) -> Result<Vec<Interlock
         }
         interlock.check_delivery(&Section::at(settings, &[KEY, name])?, wiring).map(|()| interlock)
     };
-    all.keys().into_iter().map(load).collect()
+    all.names()?.into_iter().map(load).collect()
 }
 
 impl InterlockSettings {
     fn read(name: &str, section: &Section, wiring: &Wiring) -> Result<Self, ConfigError> {
         section.refuse_unknown_keys(&KEYS)?;
-        let read: String = section.required("read", "a read-only tool, such as \"cell.door\"")?;
-        let read = section.tool_name("read", &read, wiring)?;
-        let is_pushed = section.entry("read", &read.connector, wiring)?.is_pushed(&read.tool);
+        let (read, sensor) = section.sensor(wiring)?;
+        let is_pushed = sensor.is_pushed(&read.tool);
         let expected = "how many milliseconds a reading counts, such as 300, or \"until-changed\"";
         let max_age = match section.required("maxAgeMs", expected)? {
             MaxAge::UntilChanged => None,
@@ -111,17 +110,8 @@ impl InterlockSettings {
     /// Checks `maxAgeMs` and `everyMs` against the way in which the readings come.
     fn check_delivery(&self, section: &Section, wiring: &Wiring) -> Result<(), ConfigError> {
         let (read, sensor) = (&self.read, section.entry("read", &self.read.connector, wiring)?);
-        if sensor.mixes_sources(&read.tool) {
-            let cause =
-                format!("the topic of `{read}` has a wildcard, so one sensor's value could hide another's");
-            return Err(section.error("read", cause, "give each sensor a tool and an interlock of its own"));
-        }
+        section.check_delivery(read, sensor)?;
         match (sensor.is_pushed(&read.tool), self.max_age, self.every) {
-            (true, _, Some(_)) => Err(section.error(
-                "everyMs",
-                format!("`{read}` sends its values, and is never polled"),
-                "remove it",
-            )),
             (false, None, _) => {
                 let cause = format!("`{read}` is polled, so it reports no change by itself");
                 Err(section.error(
@@ -135,6 +125,13 @@ impl InterlockSettings {
                 Err(section.error("everyMs", cause, "write less than maxAgeMs, or remove it"))
             }
             _ => Ok(()),
+        }
+    }
+
+    /// Tells the engine which commands it lets through, once the safety core knows it as `id`.
+    pub(crate) fn add_allowed_commands(&self, id: InterlockId, registry: &mut Registry) {
+        for (name, condition) in &self.allow {
+            registry.allow_while_tripped(id, &name.connector, &name.tool, condition.expression().clone());
         }
     }
 

@@ -220,7 +220,7 @@ impl Settings {
     ) -> Result<Self, ConfigError> {
         let config = file.path().to_owned();
         let mut layers = Layers::new(&environment, &file);
-        for key in ["fleet", "interlocks", "mode", "pollIntervalSeconds"] {
+        for key in ["fleet", "interlocks", "mode", "pollIntervalSeconds", "watches"] {
             layers.allow(key);
         }
         Ok(Self {

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use skillrt_contracts::connector::ToolSpec;
 use skillrt_contracts::store::StoreError;
 use skillrt_engine::{Authority, Engine, LoadError, Outcome, Registry, RunRequest, Skill, SkillSource};
-use skillrt_safety::{Actuator, ActuatorSpec, RunSpec, Safety};
+use skillrt_safety::{Actuator, ActuatorSpec, InterlockSpec, RunSpec, Safety, Verdict};
 use skillrt_store::{DataConnector, SkillConnector, StateConnector, StateStore};
 use tokio::runtime::{Builder, Handle};
 
@@ -68,7 +68,9 @@ async fn run(
     let mut setup = settings.engine_setup();
     let ceiling = case.ceiling_ms.map(|ms| Duration::from_millis(ms.get().into()));
     setup.policy.ceiling = Some(ceiling.or(settings.ceiling).unwrap_or(CEILING));
-    setup.connectors = registry(suite, case, safety, script).await;
+    let (mut connectors, actuators) = registry(suite, case, safety, script).await;
+    add_interlocks(suite, case, safety, script, &actuators, &mut connectors);
+    setup.connectors = connectors;
     setup.connectors.add_state(Arc::new(StateConnector::new(Arc::clone(state))));
     setup.stand_in = Some(Arc::new(StandIn::service(None, script)));
     setup.skills = Arc::new(Neighbours(Arc::clone(&suite.skills)));
@@ -89,8 +91,44 @@ async fn run(
     Engine::new(setup).run(request, &run).await
 }
 
-/// Gives the operator's `order` at a time of the run. At 0, that is before its first op.
-fn at(ms: u32, safety: &Safety, order: fn(&Safety)) {
+/// Puts the home's interlocks in force. No sensor is read: each is satisfied, except during the case's trips.
+fn add_interlocks(
+    suite: &Suite,
+    case: &Case,
+    safety: &Safety,
+    script: &Shared,
+    actuators: &[Actuator],
+    registry: &mut Registry,
+) {
+    for settings in suite.setup.interlocks.iter() {
+        let is_blocked =
+            |actuator: &&Actuator| settings.blocks.iter().any(|name| **name == *actuator.spec().name);
+        let Ok(interlock) = safety.add_interlock(InterlockSpec {
+            name: settings.name.as_str().into(),
+            blocks: actuators.iter().filter(is_blocked).map(Actuator::id).collect(),
+            max_age: None,
+            on_trip: settings.on_trip,
+        }) else {
+            lock(script)
+                .gaps
+                .insert((settings.name.clone(), "there are more interlocks than a runtime takes"));
+            continue;
+        };
+        settings.add_allowed_commands(interlock.id(), registry);
+        let report = |ms: u32, verdict: Verdict<'static>| {
+            let interlock = interlock.clone();
+            at(ms, safety, move |safety| interlock.report(safety.now(), verdict));
+        };
+        report(0, Verdict::Satisfied);
+        for trip in case.trips.iter().filter(|trip| trip.interlock == settings.name) {
+            report(trip.at_ms, Verdict::Violated("that the case gives"));
+            trip.clear_at_ms.into_iter().for_each(|ms| report(ms, Verdict::Satisfied));
+        }
+    }
+}
+
+/// Carries out `order` at a time of the run. At 0, that is before its first op.
+fn at(ms: u32, safety: &Safety, order: impl FnOnce(&Safety) + Send + 'static) {
     if ms == 0 {
         return order(safety);
     }
@@ -102,8 +140,8 @@ fn at(ms: u32, safety: &Safety, order: fn(&Safety)) {
 }
 
 /// A later source replaces an earlier: the built-in connectors, the case's replies, its file, and connectors.json.
-async fn registry(suite: &Suite, case: &Case, safety: &Safety, script: &Shared) -> Registry {
-    let mut registry = Registry::default();
+async fn registry(suite: &Suite, case: &Case, safety: &Safety, script: &Shared) -> (Registry, Vec<Actuator>) {
+    let (mut registry, mut actuators) = (Registry::default(), Vec::new());
     registry.add_agent("primary", Arc::new(StandIn::service(None, script)));
     let replied = case.replies.keys().filter_map(|tool| tool.split('.').next());
     for name in SkillConnector::NAMES.into_iter().chain(DataConnector::NAMES).chain(["llm"]).chain(replied) {
@@ -126,6 +164,7 @@ async fn registry(suite: &Suite, case: &Case, safety: &Safety, script: &Shared) 
             result_fields: tools.iter().flatten().filter_map(fields).collect(),
             class: entry.class(),
             error_class: entry.error_class(),
+            resumable: entry.resumable_tools(),
             has_fixed_tools: tools.is_some(),
             tools: tools.unwrap_or_else(|| entry.limited_tools()),
             ..StandIn::service(Some(name), script)
@@ -144,7 +183,13 @@ async fn registry(suite: &Suite, case: &Case, safety: &Safety, script: &Shared) 
             ActuatorSpec { name: name.into(), stop_budget, hold: Duration::ZERO, keepalive: None, confirms };
         match wire(safety, spec, script).await {
             Some(actuator) => {
+                let motion =
+                    entries.iter().find(|entry| entry.name() == name).and_then(|entry| entry.motion());
+                if motion.is_some_and(|motion| motion.keeps_on_abort) {
+                    actuator.keep_on_abort();
+                }
                 stand_in.actuator = Some(actuator.clone());
+                actuators.push(actuator.clone());
                 registry.add_actuator(name, Arc::new(stand_in), actuator);
             }
             None => {
@@ -154,7 +199,7 @@ async fn registry(suite: &Suite, case: &Case, safety: &Safety, script: &Shared) 
             }
         }
     }
-    registry
+    (registry, actuators)
 }
 
 async fn wire(safety: &Safety, spec: ActuatorSpec, script: &Shared) -> Option<Actuator> {

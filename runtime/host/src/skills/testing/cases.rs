@@ -14,6 +14,7 @@ use serde_json::{Map, Value};
 use skillrt_lang::program::Program;
 use skillrt_store::{StateError, StateStore};
 
+use crate::home::interlocks::InterlockSettings;
 use crate::home::settings::{ConfigError, JsonFile, likely_meant};
 
 const VERSION: u64 = 1;
@@ -21,10 +22,11 @@ const KEYS: [&str; 3] = ["version", "actuators", "cases"];
 const CURE: &str = "see `skillrt test --help`, and docs/testing.md";
 
 /// What `expect` may hold. For a list of records, the keys that each may have.
-const EXPECTED: [(&str, &[&str]); 9] = [
+const EXPECTED: [(&str, &[&str]); 10] = [
     ("calls", &["tool", "args", "atMs"]),
     ("stops", &["connector", "reason", "confirmed", "atMs"]),
     ("errors", &["class", "message", "target"]),
+    ("trips", &["interlock", "atMs", "waitedMs", "resumed"]),
     ("uncertainEffects", &[]),
     ("transcript", &[]),
     ("outputs", &[]),
@@ -66,12 +68,26 @@ pub(super) struct Case {
     pub ceiling_ms: Option<NonZeroU32>,
     pub estop_at_ms: Option<u32>,
     pub cancel_at_ms: Option<u32>,
+    /// Outside these, every interlock of the home is satisfied.
+    #[serde(default)]
+    pub trips: Vec<Trip>,
     pub expect: Map<String, Value>,
+}
+
+/// A time for which an interlock's condition is not met.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(super) struct Trip {
+    pub interlock: String,
+    pub at_ms: u32,
+    pub clear_at_ms: Option<u32>,
 }
 
 /// What the skill reads as `${EVENT.topic}` and `${EVENT.payload}`.
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct CaseEvent {
     #[serde(default)]
     topic: String,
@@ -182,6 +198,40 @@ impl CaseFile {
                 &declared,
             )
         })
+    }
+
+    /// Checks that each trip is of one of the home's `interlocks`, and begins after the last of them has cleared.
+    pub(super) fn check_trips(&self, interlocks: &[InterlockSettings]) -> Result<(), ConfigError> {
+        for (name, case) in &self.cases {
+            for (index, trip) in case.trips.iter().enumerate() {
+                let error = |key: &str, cause: &str, cure: &str| {
+                    Err(self.json.error(&["cases", name, "trips", &format!("[{index}]"), key], cause, cure))
+                };
+                let names = interlocks.iter().map(|interlock| interlock.name.as_str());
+                if names.clone().all(|name| name != trip.interlock) {
+                    let cure =
+                        likely_meant(&trip.interlock, names).map(|meant| format!("did you mean {meant}?"));
+                    let cause = format!("the home has no interlock {:?}", trip.interlock);
+                    return error(
+                        "interlock",
+                        &cause,
+                        cure.as_deref().unwrap_or("name one of `interlocks` in its settings"),
+                    );
+                }
+                if trip.clear_at_ms.is_some_and(|cleared| cleared <= trip.at_ms) {
+                    return error("clearAtMs", "it would clear before it trips", "write more than atMs");
+                }
+                let previous = case.trips[..index].iter().rfind(|other| other.interlock == trip.interlock);
+                if previous.is_some_and(|it| it.clear_at_ms.is_none_or(|cleared| cleared >= trip.at_ms)) {
+                    return error(
+                        "atMs",
+                        "the interlock is still tripped then",
+                        "give the trip before it an earlier clearAtMs",
+                    );
+                }
+            }
+        }
+        Ok(())
     }
 
     fn check_expectations(&self, name: &str, case: &Case) -> Result<(), ConfigError> {

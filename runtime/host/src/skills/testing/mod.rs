@@ -87,6 +87,7 @@ impl Suite {
         let compiled = skills.get(name).map_err(|error| unfit(error.to_string()))?;
         let skill = bench::cleared(&compiled).map_err(unfit)?;
         file.check_inputs(&skill.program)?;
+        file.check_trips(&setup.interlocks)?;
         Ok(Self { setup: setup.clone(), file, skills, skill })
     }
 

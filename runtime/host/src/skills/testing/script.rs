@@ -100,6 +100,7 @@ pub(super) struct StandIn {
     /// What connectors.json says of the tools that the case has replies for: see [`Connector::max_blind`].
     pub max_blind: BTreeMap<String, Option<Duration>>,
     pub read_only: Vec<String>,
+    pub resumable: Vec<String>,
     pub actuator: Option<Actuator>,
     pub script: Shared,
 }
@@ -116,6 +117,7 @@ impl StandIn {
             result_fields: BTreeMap::new(),
             max_blind: BTreeMap::new(),
             read_only: Vec::new(),
+            resumable: Vec::new(),
             actuator: None,
             script: Arc::clone(script),
         }
@@ -193,6 +195,10 @@ impl Connector for StandIn {
     fn is_read_only(&self, tool: &str) -> bool {
         self.read_only.iter().any(|name| name == tool)
             || self.tools.iter().any(|spec| spec.name == tool && spec.read_only)
+    }
+
+    fn is_resumable(&self, tool: &str) -> bool {
+        self.resumable.iter().any(|name| name == tool)
     }
 
     fn takes_text(&self, tool: &str, argument: &str) -> bool {

@@ -1,7 +1,7 @@
 //! Holds what a run did against what its case expects.
 
 use serde_json::{Value, json};
-use skillrt_contracts::run::{RunError, SafetyStop};
+use skillrt_contracts::run::{InterlockTrip, RunError, SafetyStop};
 
 use super::bench::Played;
 use super::cases::Case;
@@ -21,10 +21,15 @@ pub(super) fn actual(Played { outcome, script, state, .. }: &Played) -> Value {
     };
     let error =
         |error: &RunError| json!({ "class": error.class, "message": error.message, "target": error.target });
+    let trip = |InterlockTrip { interlock, at_ms, waited_ms, resumed, .. }: &InterlockTrip| {
+        let waited_ms = waited_ms.map(|ms| ms as u64);
+        json!({ "interlock": interlock, "atMs": *at_ms as u64, "waitedMs": waited_ms, "resumed": resumed })
+    };
     json!({
         "calls": script.calls,
         "stops": outcome.stops.iter().map(stop).collect::<Value>(),
         "errors": result.errors.iter().map(error).collect::<Value>(),
+        "trips": outcome.interlock_trips.iter().map(trip).collect::<Value>(),
         "uncertainEffects": result.uncertain_effects.iter().map(|effect| effect.op.as_str()).collect::<Value>(),
         "transcript": result.transcript,
         "outputs": result.outputs,
@@ -59,7 +64,10 @@ pub(super) fn differences(case: &Case, played: &Played, actual: &Value) -> Vec<F
     // A case that is about a failure must not pass without it.
     let untried = "the run ended before its `error` or `fault`, so that was not tried";
     found.extend(script.with_untried_failure().map(|tool| at(&["replies", tool], untried)));
-    for (key, order_ms) in [("estopAtMs", case.estop_at_ms), ("cancelAtMs", case.cancel_at_ms)] {
+    let last_trip_ms = case.trips.iter().map(|trip| trip.at_ms).max();
+    for (key, order_ms) in
+        [("estopAtMs", case.estop_at_ms), ("cancelAtMs", case.cancel_at_ms), ("trips", last_trip_ms)]
+    {
         if order_ms.is_some_and(|ms| u128::from(ms) > played.outcome.duration.as_millis()) {
             found.push(at(&[key], "the run ended before this time, so that was not tried"));
         }
