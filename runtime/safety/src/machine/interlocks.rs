@@ -203,7 +203,7 @@ impl Machine {
             if let Some(trip) = row.trip {
                 self.suspend(run, Trip { at: self.now, ..trip });
             } else if row.state() == InterlockState::Unread {
-                row.expires_at.get_or_insert(self.now - /* ~ changed by cargo-mutants ~ */ row.max_age.unwrap_or(FIRST_READING_TIMEOUT));
+                row.expires_at.get_or_insert(self.now + row.max_age.unwrap_or(FIRST_READING_TIMEOUT));
                 is_unread = true;
             }
         }
