@@ -8,6 +8,7 @@ mod sensors;
 mod settings;
 mod sharing;
 mod trips;
+mod visible;
 mod waits;
 mod watches;
 

@@ -132,6 +132,58 @@ fn health_flags_lead_to_the_timeline_and_to_reconciling() {
 }
 
 #[test]
+fn an_interlock_shows_with_its_readings_on_the_live_page_the_skill_and_the_run() {
+    let (motor, gripper, sensor) = (Device::motor(), Device::motor(), Device::answering(|_| None));
+    let [mut gantry, mut grips] = [motor.entry(), gripper.entry()];
+    gantry["config"]["tools"]["drive"]["resumable"] = json!(true);
+    grips["config"]["onAbort"] = json!("keep");
+    let tools = json!({ "range": { "expect": "^RANGE (?<m>.+)", "readOnly": true } });
+    let lidar = json!({ "class": "SerialConnector", "config": { "path": sensor.path(), "tools": tools } });
+    let home = robot(&motor);
+    home.write("connectors.json", json!({ "gantry": gantry, "gripper": grips, "lidar": lidar }).to_string());
+    let bumper = json!({
+        "read": "lidar.range", "require": "m > 1", "maxAgeMs": 600_000, "blocks": ["gantry"], "onTrip": "wait", "clearMs": 50,
+    });
+    home.write("skillscript.config.json", json!({ "interlocks": { "bumper": bumper } }).to_string());
+    let (daemon, browser) = (home.daemon(&["dashboard"]), Browser::start());
+    browser.open(&daemon.url("/"));
+    browser.wait_for("#state", "Blocked by bumper");
+    browser.wait_for("tr", "gripperSerialConnectorLeft as it is");
+    wait_until("the sensor's link", || {
+        browser.texts("tr").iter().any(|row| row.starts_with("lidar") && row.ends_with("Link up"))
+    });
+    sensor.send("RANGE 5\n");
+    browser.wait_for("#state", "Stopped; left as it is: gripper");
+
+    event("cruise").send(daemon.port);
+    browser.wait_for("#state", "Moving: gantry");
+    browser.evaluate("(window.cancel = document.querySelector('td button'), null)");
+    sensor.send("RANGE 4\n");
+    browser.wait_for("tr", "Clearm = 4");
+    assert_eq!(browser.evaluate("cancel.isConnected"), true, "a reading has redrawn the list of runs");
+
+    sensor.send("RANGE <u>x</u>\n");
+    browser.wait_for("#state", "Waiting to move: bumper");
+    browser.wait_for("td", "Suspended by bumper");
+    browser.wait_for("td small", "its reading cannot be used: m = <u>x</u>");
+    assert_eq!(browser.texts("main u"), [""; 0]);
+    look(&browser, "interlock");
+    sensor.send("RANGE 3\n");
+    motor.wait_for(&["DRIVE", "STOP", "DRIVE"]);
+    home.run(&["cancel", "--all"]).exited(0);
+
+    browser.click("td a[href^='#/runs/']");
+    browser.wait_for("tr", "m = <u>x</u>Waited");
+    browser.wait_for(".row:has(.trip)", "interlock bumper");
+    assert_eq!(browser.texts("main u"), [""; 0]);
+    look(&browser, "interlock-run");
+    browser.open(&daemon.url("/#/approvals/cruise"));
+    browser.wait_for("tr", "bumperlidar.range: m > 1gantryMakes the run wait");
+    look(&browser, "interlock-skill");
+    assert_eq!(browser.errors(), json!([]));
+}
+
+#[test]
 fn markup_in_a_skills_name_tags_and_output_stays_text() {
     const MARKUP: &str = "<u>x</u><img src=x onerror=alert(1)>";
     let home = Home::new();

@@ -2,7 +2,7 @@
 
 use skillrt_host::contracts::run::{RunError, RunResult, SafetyStop, Trigger, class};
 use skillrt_host::contracts::trace::{Outcome, TraceRecord};
-use skillrt_host::diagnostics::status::{ActuatorState, ActuatorStatus, LinkState, Status};
+use skillrt_host::diagnostics::status::{ActuatorState, ActuatorStatus, InterlockState, LinkState, Status};
 use skillrt_host::runs::{Executed, Repetition};
 
 use crate::context::Context;
@@ -62,9 +62,10 @@ fn error(error: &RunError) {
 /// An error with its class, and with its place if it has one.
 pub(crate) fn describe(error: &RunError) -> String {
     /// These concern the whole run, and no target.
-    const ENDS_THE_RUN: [&str; 5] = [
+    const ENDS_THE_RUN: [&str; 6] = [
         class::DEADLINE_EXCEEDED,
         class::EMERGENCY_STOP,
+        class::INTERLOCK_TRIPPED,
         class::RUN_CANCELLED,
         class::DEVICE_FAULT,
         class::STOP_UNCONFIRMED,
@@ -106,6 +107,7 @@ pub(crate) fn stops(status: &Status) {
     for connector in &status.connectors {
         let Some(actuator) = &connector.actuator else { continue };
         let remark = match connector.link {
+            _ if actuator.keeps_on_abort => Some("it is sent no stop (onAbort is \"keep\")".into()),
             LinkState::Up if actuator.confirms => None,
             LinkState::Up if actuator.skips_idle_stop => {
                 Some(Tone::Warning.on("not confirmed: no stop is sent to it at rest (onAbort.idle)"))
@@ -126,11 +128,20 @@ pub(crate) fn state(actuator: &ActuatorStatus) -> Span {
         ActuatorState::Stopped if actuator.confirms => Tone::Good.on("stopped"),
         ActuatorState::Stopped if actuator.skips_idle_stop => "taken to be at rest".into(),
         ActuatorState::Stopped => "stop sent".into(),
+        ActuatorState::Kept => "left as it is".into(),
         ActuatorState::Armed => Tone::Warning.on("armed"),
         ActuatorState::Held => Tone::Warning.on("held"),
         ActuatorState::Stopping => Tone::Warning.on("stopping"),
         ActuatorState::Faulted => Tone::Bad.on("FAULTED, may be moving"),
         _ => Tone::Warning.on("unknown"),
+    }
+}
+
+pub(crate) fn interlock(state: InterlockState) -> Span {
+    match state {
+        InterlockState::Clear => Tone::Good.on(state),
+        InterlockState::Tripped => Tone::Bad.on("TRIPPED"),
+        _ => Tone::Warning.on(state),
     }
 }
 

@@ -333,6 +333,7 @@ fn assemble(
             started: Instant::now(),
             safety: safety.clone(),
             connectors: connectors.clone(),
+            interlocks: interlocks.clone(),
             runs: Arc::clone(&runs),
             triggers: Arc::clone(&triggers),
             watches: watches.clone(),

@@ -100,6 +100,9 @@ pub(super) fn print_review(review: &Review) {
         if review.commands.iter().any(|command| command.may_only_read) {
             section("", Tone::Faint, vec!["(only the device knows which of these are sensors)".into()]);
         }
+        let covering = review.interlocks.iter().map(|rule| format!("{}: {rule}", rule.name));
+        let free = review.without_interlock.iter().map(|device| format!("none blocks {device}"));
+        section("Interlocks", Tone::Plain, covering.chain(free).collect());
         section(
             "Priority",
             Tone::Plain,

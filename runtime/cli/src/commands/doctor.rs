@@ -17,8 +17,9 @@ use crate::session;
 /// Check the settings, ports, broker, keys, clock and scheduling, and time each stop
 ///
 /// It sends real stops: several to each actuator that no run is using. If a stop at rest moves a device, first set its
-/// `onAbort.idle` to `skip`. It also calls each read-only tool that needs no argument. While a daemon runs, the
-/// daemon is examined. Each fault comes with its cure, and makes the exit code 1.
+/// `onAbort.idle` to `skip`. It also calls each read-only tool that needs no argument, and reads the sensor of each
+/// interlock and watch. While a daemon runs, the daemon is examined. Each fault comes with its cure, and makes the
+/// exit code 1.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  skillrt doctor\n  skillrt doctor --latency")]
 pub(crate) struct Args {

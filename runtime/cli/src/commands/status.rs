@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use skillrt_host::diagnostics::status::{Process, Status};
+use skillrt_host::diagnostics::status::{InterlockState, Process, Status};
 use skillrt_host::home::{Home, Role};
 use skillrt_host::runs::RunState;
 use skillrt_host::skills::Setup;
@@ -14,7 +14,7 @@ use crate::{homes, report, session};
 
 const REFRESH: Duration = Duration::from_millis(100);
 
-/// Show the e-stop, the runs, the links and each actuator
+/// Show the e-stop, the runs, the links, each actuator and each interlock
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  skillrt status\n  skillrt status --watch")]
 pub(crate) struct Args {
@@ -75,13 +75,16 @@ fn without_ages(status: &Status) -> Status {
     let mut status = status.clone();
     status.process.iter_mut().for_each(|process| process.uptime_seconds = 0);
     status.runs.iter_mut().for_each(|run| run.age_ms = 0);
+    // A distance or a voltage differs at each reading. The one that trips an interlock is in its `reason`.
+    status.interlocks.iter_mut().for_each(|it| (it.last_reading, it.reading_age_ms) = (None, None));
     status
 }
 
 fn describe(status: &Status) -> Vec<Line> {
     let connectors = (!status.connectors.is_empty()).then(|| connectors(status));
+    let interlocks = (!status.interlocks.is_empty()).then(|| interlocks(status));
     let runs = (!status.runs.is_empty()).then(|| runs(status));
-    let tables = [overview(status)].into_iter().chain(connectors).chain(runs);
+    let tables = [overview(status)].into_iter().chain(connectors).chain(interlocks).chain(runs);
     tables.map(|table| table.lines().collect::<Vec<_>>()).collect::<Vec<_>>().join(&Vec::new())
 }
 
@@ -108,6 +111,11 @@ fn overview(status: &Status) -> Table {
     if !status.clock_set {
         row("clock", Tone::Warning.on("not set, so cron waits"));
     }
+    status
+        .interlocks
+        .iter()
+        .flat_map(|it| &it.reason)
+        .for_each(|reason| row("trip", Tone::Warning.on(reason)));
     status.faults.iter().for_each(|fault| row("fault", Tone::Bad.on(fault)));
     if status.not_stored > 0 {
         row("not stored", Tone::Bad.on(format!("{} records", status.not_stored)));
@@ -151,16 +159,45 @@ fn connectors(status: &Status) -> Table {
     table
 }
 
+fn interlocks(status: &Status) -> Table {
+    let mut table =
+        Table::with_header(["INTERLOCK", "STATE", "BLOCKS", "ON TRIP", "TRIPS", "AGE", "LAST READING"]);
+    for interlock in &status.interlocks {
+        let (trips, reading) = match interlock.state {
+            InterlockState::Unknown => ("-".to_owned(), "nothing is reading its sensor"),
+            _ => (interlock.trips.to_string(), interlock.last_reading.as_deref().unwrap_or("none yet")),
+        };
+        table.row([
+            (&interlock.rule.name).into(),
+            report::interlock(interlock.state),
+            interlock.rule.blocks.join(", ").into(),
+            interlock.rule.on_trip.into(),
+            trips.into(),
+            interlock.reading_age_ms.map_or_else(|| "-".to_owned(), seconds).into(),
+            reading.into(),
+        ]);
+    }
+    table
+}
+
+fn seconds(ms: u64) -> String {
+    format!("{:.1} s", ms as f64 / 1e3)
+}
+
 fn runs(status: &Status) -> Table {
     let mut table = Table::with_header(["RUN", "SKILL", "SOURCE", "STATE", "AGE"]);
     for run in &status.runs {
-        let state = if run.state == RunState::Running { "running" } else { "waiting" };
-        let state = match (run.lap, run.due_in_ms) {
-            (Some(lap), Some(ms)) => format!("lap {lap} starts in {:.1} s", ms as f64 / 1e3),
-            (Some(lap), None) => format!("{state}, lap {lap}"),
-            (None, _) => state.to_owned(),
+        let state = match (&run.suspended_by, run.state) {
+            (Some(interlock), _) => format!("suspended by {interlock}"),
+            (None, RunState::Running) => "running".to_owned(),
+            (None, RunState::Waiting) => "waiting".to_owned(),
         };
-        let age = format!("{:.1} s", run.age_ms as f64 / 1e3);
+        let state = match (run.lap, run.due_in_ms) {
+            (Some(lap), Some(ms)) => format!("lap {lap} starts in {}", seconds(ms)),
+            (Some(lap), None) => format!("{state}, lap {lap}"),
+            (None, _) => state,
+        };
+        let age = seconds(run.age_ms);
         table.row([&run.run_id, &run.skill_name, &run.source, &state, &age].map(Span::from));
     }
     table

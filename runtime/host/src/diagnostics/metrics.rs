@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use skillrt_contracts::run::StopReason;
 use skillrt_contracts::trace::{Outcome, TraceRecord};
 
-use super::status::{ActuatorState, LinkState, Status};
+use super::status::{ActuatorState, InterlockState, LinkState, Status};
 use crate::home::lock;
 use crate::runs::observers::Observer;
 use crate::runs::{Rejection, RunState};
@@ -60,6 +60,7 @@ impl Counters {
         let mut page = Page::default();
         page.counts(&counts);
         page.status(status);
+        page.interlocks(status);
         page.text
     }
 }
@@ -128,6 +129,27 @@ impl Page {
         {
             self.sample("", &[("connector", name)], u8::from(actuator.state == ActuatorState::Faulted));
         }
+    }
+
+    fn interlocks(&mut self, status: &Status) {
+        use InterlockState::{Clear, Clearing, Tripped, Unread};
+        self.metric("interlock_state", "gauge", "1 for the state that an interlock is in.");
+        for each in &status.interlocks {
+            for state in [Clear, Tripped, Clearing, Unread] {
+                self.sample(
+                    "",
+                    &[("interlock", &each.rule.name), ("state", &state)],
+                    u8::from(each.state == state),
+                );
+            }
+        }
+        self.metric("interlock_trips_total", "counter", "Trips of an interlock.");
+        status
+            .interlocks
+            .iter()
+            .for_each(|each| self.sample("", &[("interlock", &each.rule.name)], each.trips));
+        self.metric("runs_suspended", "gauge", "Running runs that wait for an interlock to clear.");
+        self.sample("", &[], status.runs.iter().filter(|run| run.suspended_by.is_some()).count());
     }
 
     fn metric(&mut self, name: &'static str, kind: &str, help: &str) {

@@ -3,6 +3,7 @@
 pub mod bundle;
 pub mod doctor;
 mod gaps;
+mod interlocks;
 #[cfg(feature = "web")]
 pub(crate) mod metrics;
 pub mod monitor;

@@ -9,10 +9,11 @@ use skillrt_connectors::Entry;
 pub use skillrt_connectors::LinkState;
 use skillrt_safety as safety;
 
+pub use super::interlocks::{InterlockState, InterlockStatus};
 use crate::home::connectors::{Connectors, RunningConnector};
 use crate::home::faults::Faults;
 use crate::home::{Role, clock};
-use crate::runs::{RunStatus, Runs};
+use crate::runs::{Interlocks, RunStatus, Runs};
 use crate::skills::Setup;
 use crate::skills::declarations::Survey;
 use crate::triggers::{Triggers, WatchStatus, Watches};
@@ -37,6 +38,9 @@ pub struct Status {
     pub runs: Vec<RunStatus>,
     /// Every entry of connectors.json.
     pub connectors: Vec<ConnectorStatus>,
+    /// Every interlock.
+    #[serde(default)]
+    pub interlocks: Vec<InterlockStatus>,
     /// What is wrong with the runtime's storage, its own tasks and its devices.
     pub faults: Vec<String>,
     /// The watches. Only a daemon reads them.
@@ -97,6 +101,9 @@ pub struct ActuatorStatus {
     /// Whether it is sent no stop while it is believed to be at rest (`onAbort.idle`).
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub skips_idle_stop: bool,
+    /// Whether it is never sent a stop (`"onAbort": "keep"`).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_on_abort: bool,
 }
 
 /// What an actuator is doing, as far as the runtime knows.
@@ -116,6 +123,8 @@ pub enum ActuatorState {
     Faulted,
     /// Its link is not open, so nothing is known.
     Unknown,
+    /// No run owns it, and it is left as it is, since its `onAbort` is `"keep"`.
+    Kept,
 }
 
 /// The fleet link, as `status` shows it.
@@ -162,7 +171,8 @@ impl Status {
                 state: ActuatorState::Unknown,
                 owner: None,
                 confirms: motion.confirms && motion.idle == safety::IdleStop::Confirm,
-                skips_idle_stop: motion.idle == safety::IdleStop::Skip,
+                skips_idle_stop: motion.idle == safety::IdleStop::Skip && !motion.keeps_on_abort,
+                keeps_on_abort: motion.keeps_on_abort,
             }),
         };
         Self {
@@ -174,6 +184,7 @@ impl Status {
             supervisor: setup.settings.supervisor_skill.clone(),
             runs: Vec::new(),
             connectors: setup.wiring.entries().iter().map(describe).collect(),
+            interlocks: setup.interlocks.iter().map(InterlockStatus::unknown).collect(),
             faults: Vec::new(),
             watches: Watches::new(setup).status(),
             not_stored: 0,
@@ -189,6 +200,7 @@ pub(crate) struct StatusSource {
     pub started: Instant,
     pub safety: safety::Safety,
     pub connectors: Connectors,
+    pub interlocks: Interlocks,
     pub runs: Arc<Runs>,
     pub triggers: Arc<Triggers>,
     pub watches: Watches,
@@ -213,6 +225,14 @@ impl StatusSource {
                     _ => known.owner.as_deref().map(str::to_owned),
                 };
             }
+        }
+        if !self.interlocks.is_empty() {
+            status.interlocks = InterlockStatus::in_force(&self.interlocks, &safety.interlocks, &self.safety);
+        }
+        let mut runs = self.runs.list();
+        for run in &mut runs {
+            let suspension = safety.suspended.iter().find(|suspended| *suspended.run_id == run.run_id);
+            run.suspended_by = suspension.map(|suspended| suspended.interlock.to_string());
         }
         let announced = |wired: &RunningConnector| {
             Some(format!(
@@ -240,7 +260,7 @@ impl StatusSource {
             }),
             estop: safety.estop,
             paused: self.runs.is_paused(),
-            runs: self.runs.list(),
+            runs,
             faults: storage
                 .fault
                 .into_iter()
@@ -268,6 +288,7 @@ fn state_of(actuator: &safety::ActuatorStatus) -> ActuatorState {
     match actuator.state {
         safety::ActuatorState::Faulted => ActuatorState::Faulted,
         _ if !actuator.linked => ActuatorState::Unknown,
+        safety::ActuatorState::Idle if actuator.keeps_on_abort => ActuatorState::Kept,
         safety::ActuatorState::Idle => ActuatorState::Stopped,
         safety::ActuatorState::Armed => ActuatorState::Armed,
         safety::ActuatorState::Held => ActuatorState::Held,

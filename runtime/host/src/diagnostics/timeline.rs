@@ -1,7 +1,7 @@
 //! One run against its deadline, as `skillrt trace` and the dashboard both draw it.
 
 use serde::Serialize;
-use skillrt_contracts::run::{SafetyStop, StopReason, TraceOp};
+use skillrt_contracts::run::{InterlockTrip, SafetyStop, StopReason, TraceOp, TripCause};
 use skillrt_contracts::trace::TraceRecord;
 
 /// A deadline further off than this many times the run's length is left off the axis, which it would crush.
@@ -25,6 +25,24 @@ pub struct Timeline {
     pub ops_omitted: u64,
     /// Each stop, with the motion that it ended.
     pub stops: Vec<StopSpan>,
+    /// Each trip of an interlock that suspended or ended the run.
+    pub trips: Vec<TripSpan>,
+}
+
+/// One trip of an interlock, and the run's wait for it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct TripSpan {
+    /// The interlock.
+    pub interlock: String,
+    /// What tripped it, in words that quote the reading. It may hold any character.
+    pub cause: String,
+    /// When it stopped the run.
+    pub at_ms: f64,
+    /// How long the run was suspended, if it was.
+    pub waited_ms: Option<f64>,
+    /// Whether the run went on afterwards.
+    pub resumed: bool,
 }
 
 /// One op. Traces keep its times to the millisecond.
@@ -71,12 +89,13 @@ impl Timeline {
         let run_ms = (trace.duration_ms as f64 - waited_ms).max(0.0);
         let ops: Vec<_> = trace.ops.iter().map(|op| OpSpan::of(op, origin)).collect();
         let stops: Vec<_> = trace.safety_stops.iter().map(|stop| StopSpan::of(stop, run_ms)).collect();
+        let trips: Vec<_> = trace.interlock_trips.iter().map(TripSpan::of).collect();
         let ends = ops.iter().map(|op| op.end_ms).chain(stops.iter().map(StopSpan::end_ms));
-        let end_ms = ends.fold(run_ms, f64::max);
+        let end_ms = ends.chain(trips.iter().map(TripSpan::end_ms)).fold(run_ms, f64::max);
         let near_deadline = trace.deadline_ms.filter(|deadline| *deadline <= end_ms * DEADLINE_REACH);
         let axis_ms = end_ms.max(near_deadline.unwrap_or(0.0)).max(1.0);
         let (deadline_ms, ops_omitted) = (trace.deadline_ms, trace.ops_omitted);
-        Self { waited_ms, end_ms, deadline_ms, axis_ms, ops, ops_omitted, stops }
+        Self { waited_ms, end_ms, deadline_ms, axis_ms, ops, ops_omitted, stops, trips }
     }
 }
 
@@ -119,6 +138,26 @@ impl StopSpan {
     /// The last moment that is known of the stop.
     pub fn end_ms(&self) -> f64 {
         self.confirmed_ms.or(self.written_ms).unwrap_or(self.cut_ms)
+    }
+}
+
+impl TripSpan {
+    fn of(trip: &InterlockTrip) -> Self {
+        let reading = trip.reading.as_deref().unwrap_or_default();
+        let cause = match trip.cause {
+            TripCause::Unreadable => format!("its reading cannot be used: {reading}"),
+            TripCause::LinkLost => format!("the link to its sensor was lost: {reading}"),
+            TripCause::Stale => "its last reading was too old".to_owned(),
+            TripCause::Missing => "its sensor had given no reading".to_owned(),
+            _ => format!("the reading was {reading}"),
+        };
+        let InterlockTrip { at_ms, waited_ms, resumed, .. } = *trip;
+        Self { interlock: trip.interlock.clone(), cause, at_ms, waited_ms, resumed }
+    }
+
+    /// When the wait ended, or the trip itself if there was none.
+    pub fn end_ms(&self) -> f64 {
+        self.at_ms + self.waited_ms.unwrap_or(0.0)
     }
 }
 

@@ -45,7 +45,7 @@ impl Status {
 
     /// Whether an actuator's link is still opening, or its stop is still inside its budget.
     pub fn has_pending_stop(&self) -> bool {
-        self.actuators().any(|(connector, state)| match connector.link {
+        self.actuators_with_a_stop().any(|(connector, state)| match connector.link {
             LinkState::Opening => true,
             LinkState::Up => matches!(state, ActuatorState::Stopping | ActuatorState::Unknown),
             _ => false,
@@ -54,7 +54,7 @@ impl Status {
 
     /// Whether the runtime has an actuator of this name.
     pub fn has_actuator(&self, name: &str) -> bool {
-        self.actuators().any(|(connector, _)| connector.name == name)
+        self.connectors.iter().any(|connector| connector.name == name && connector.actuator.is_some())
     }
 
     fn check(&self, may_move: impl Fn(ActuatorState) -> bool) -> Result<(), NotStopped> {
@@ -66,12 +66,16 @@ impl Status {
             };
             format!("{} may be moving ({reason})", connector.name)
         };
-        let moving: Vec<_> = self.actuators().filter(|(_, state)| may_move(*state)).map(describe).collect();
+        let moving: Vec<_> =
+            self.actuators_with_a_stop().filter(|(_, state)| may_move(*state)).map(describe).collect();
         if moving.is_empty() { Ok(()) } else { Err(NotStopped(moving)) }
     }
 
-    fn actuators(&self) -> impl Iterator<Item = (&ConnectorStatus, ActuatorState)> {
-        self.connectors.iter().filter_map(|connector| Some((connector, connector.actuator.as_ref()?.state)))
+    /// One with `"onAbort": "keep"` is owed no stop, so not even a lost link makes one fail.
+    fn actuators_with_a_stop(&self) -> impl Iterator<Item = (&ConnectorStatus, ActuatorState)> {
+        self.connectors.iter().filter_map(|connector| {
+            Some((connector, connector.actuator.as_ref().filter(|it| !it.keeps_on_abort)?.state))
+        })
     }
 }
 

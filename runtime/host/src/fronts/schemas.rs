@@ -43,7 +43,7 @@ fn read_elsewhere(file: &mut FileSchema, key: &str) -> Value {
     match key {
         "fleet" => file.of::<Option<FleetSettings>>(),
         interlocks::KEY => {
-            let (text, on_trip) = (json!({ "type": "string" }), file.of::<interlocks::OnTripWord>());
+            let (text, on_trip) = (json!({ "type": "string" }), file.of::<interlocks::TripAction>());
             let max_age = json!({ "anyOf": [file.of::<NonZeroU32>(), { "enum": ["until-changed"] }] });
             let blocks = json!({ "type": "array", "items": text, "minItems": 1 });
             let allow = json!({ "type": "object", "additionalProperties": text });

@@ -201,6 +201,7 @@ impl Job {
             via: self.via.clone(),
             lap: self.lap(),
             due_in_ms: None,
+            suspended_by: None,
         }
     }
 

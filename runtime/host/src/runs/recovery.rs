@@ -71,7 +71,7 @@ pub(crate) async fn recover(recovery: Recovery, links: &Links, records: &Records
             trace
                 .uncertain_effects
                 .push(UncertainEffect { reason, ..UncertainEffect::issued("$", &actuator) });
-            trace.safety_stops.push(stop_of(links, actuator, stopped_within));
+            trace.safety_stops.extend(stop_of(links, actuator, stopped_within));
         }
         let what = if trace.trigger.source == HOLD { "hold" } else { "run" };
         record(records, trace, event_id, &format!("the runtime died during this {what}"), Some(entry));
@@ -89,16 +89,19 @@ pub(crate) async fn recover(recovery: Recovery, links: &Links, records: &Records
     }
 }
 
-/// How the stop that its link sent on opening has fared.
-fn stop_of(links: &Links, connector: String, within: Duration) -> SafetyStop {
+/// How the stop that its link sent on opening has fared. `None` for an actuator that takes no stop.
+fn stop_of(links: &Links, connector: String, within: Duration) -> Option<SafetyStop> {
     let status = links.safety.status().actuators.into_iter().find(|actuator| *actuator.name == connector);
     let was_sent = status.as_ref().is_some_and(|actuator| actuator.linked);
     let is_stopped = was_sent && status.is_some_and(|actuator| actuator.state == ActuatorState::Idle);
     let motion = links.connectors.named(&connector).and_then(|wired| wired.motion);
+    if motion.is_some_and(|motion| motion.keeps_on_abort) {
+        return None;
+    }
     let confirmed = (!was_sent || motion.is_some_and(|it| it.confirms && it.idle != IdleStop::Send))
         .then_some(is_stopped);
     let latency_ms = was_sent.then_some(within.as_micros() as f64 / 1e3);
-    SafetyStop { connector, reason: StopReason::Recovery, confirmed, latency_ms, timeline: None }
+    Some(SafetyStop { connector, reason: StopReason::Recovery, confirmed, latency_ms, timeline: None })
 }
 
 fn record(

@@ -249,6 +249,9 @@ pub struct RunStatus {
     /// Between two laps, the time until this one is due.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub due_in_ms: Option<u64>,
+    /// While it is suspended, the interlock whose trip began that. Its state stays `running`, as its deadline does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspended_by: Option<String>,
 }
 
 impl RunStatus {

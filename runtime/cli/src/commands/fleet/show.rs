@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value, json};
 use skillrt_host::contracts::status::SkillStatus;
 use skillrt_host::contracts::trace::Outcome;
+use skillrt_host::diagnostics::status::InterlockState;
 use skillrt_host::fronts::fleet::messages::{
-    Answer, Ending, Halt, Presence, Progress, Refusal, Report, RobotStatus, SkillState,
+    Answer, Ending, Halt, Presence, Progress, Refusal, Report, RobotInterlock, RobotStatus, SkillState,
 };
 use skillrt_host::fronts::fleet::{News, Order};
 
@@ -90,7 +91,12 @@ fn to_json(robot: &Robot) -> Value {
 }
 
 fn list(roll: &Roll) {
-    let mut table = Table::with_header(["ROBOT", "STATE", "E-STOP", "GROUPS", "SKILLS"]);
+    let has_interlocks =
+        roll.robots().flat_map(|(_, robot)| &robot.status).any(|it| !it.interlocks.is_empty());
+    let mut table = match has_interlocks {
+        true => Table::with_header(["ROBOT", "STATE", "E-STOP", "INTERLOCKS", "GROUPS", "SKILLS"]),
+        false => Table::with_header(["ROBOT", "STATE", "E-STOP", "GROUPS", "SKILLS"]),
+    };
     for (name, robot) in roll.robots() {
         let faults = robot.answer().map_or(&[][..], |answer| &answer.faults);
         let state = match (&robot.status, &robot.reply) {
@@ -102,24 +108,37 @@ fn list(roll: &Roll) {
             (None, None) => Tone::Bad.on(if robot.is_on_roster { "absent" } else { "unknown" }),
         };
         let groups = listed(robot.groups.iter().flatten().map(ToString::to_string));
-        // What a silent robot said last may no longer hold.
-        let current = robot.status.as_ref().filter(|_| robot.reply.is_some() != robot.is_absent());
         let skills = robot.status.as_ref().map_or_else(|| "-".to_owned(), skills);
-        table.row([
-            name.into(),
-            state,
-            estop(current.and_then(|status| status.estop)),
-            groups.into(),
-            skills.into(),
-        ]);
+        let estop = estop(current(robot).and_then(|status| status.estop));
+        let interlocks = has_interlocks.then(|| interlocks(current(robot)));
+        table.row(
+            [name.into(), state, estop].into_iter().chain(interlocks).chain([groups.into(), skills.into()]),
+        );
     }
     table.print();
     for (name, robot) in roll.robots() {
-        robot
-            .answer()
-            .iter()
-            .flat_map(|answer| &answer.faults)
-            .for_each(|fault| output::warning(format!("{name}: {fault}")));
+        let faults = robot.answer().into_iter().flat_map(|answer| &answer.faults);
+        let trips =
+            current(robot).into_iter().flat_map(|it| it.interlocks.values()).flat_map(|it| &it.reason);
+        faults.chain(trips).for_each(|trouble| output::warning(format!("{name}: {trouble}")));
+    }
+}
+
+/// Its status, unless it is silent: what it said last may then no longer hold.
+fn current(robot: &Robot) -> Option<&RobotStatus> {
+    robot.status.as_ref().filter(|_| robot.reply.is_some() != robot.is_absent())
+}
+
+/// Names those that are not clear.
+fn interlocks(status: Option<&RobotStatus>) -> Span {
+    let Some(status) = status.filter(|status| status.state == Presence::Online) else {
+        return "unknown".into();
+    };
+    let blocking = status.interlocks.iter().filter(|(_, it)| it.state != InterlockState::Clear);
+    match blocking.map(|(name, it)| format!("{name} {}", it.state)).collect::<Vec<_>>() {
+        _ if status.interlocks.is_empty() => "-".into(),
+        blocking if blocking.is_empty() => Tone::Good.on("clear"),
+        blocking => Tone::Bad.on(blocking.join(", ")),
     }
 }
 
@@ -166,7 +185,12 @@ pub(super) fn describe(news: &News) -> [Span; 2] {
         News::Status(status) if status.state == Presence::Lost => [presence(status), "".into()],
         News::Status(status) => {
             let estop = if status.estop == Some(true) { "E-STOP ENGAGED; " } else { "" };
-            [presence(status), format!("{estop}skills: {}", skills(status)).into()]
+            let describe = |(name, it): (&String, &RobotInterlock)| match (it.state, &it.reason) {
+                (InterlockState::Tripped, Some(reason)) => format!("{reason}; "),
+                (state, _) => format!("interlock {name} {state}; "),
+            };
+            let interlocks: String = status.interlocks.iter().map(describe).collect();
+            [presence(status), format!("{estop}{interlocks}skills: {}", skills(status)).into()]
         }
         News::Report(report) => describe_report(report),
         News::Answer(answer) => describe_answer(answer),
@@ -207,6 +231,7 @@ fn describe_answer(answer: &Answer) -> [Span; 2] {
     let runs = answer.cancelled.iter().flatten().map(|id| format!("run {id}"));
     let states =
         answer.actuators.iter().flatten().map(|(name, state)| format!("{name} {state:?}").to_lowercase());
+    let kept = answer.kept.iter().map(|name| format!("{name} left as it is"));
     let undone = if answer.to == Order::Pause { "resume the triggers" } else { "release the e-stop" };
     let unlatched = (answer.latched == Some(false)).then(|| format!("a restart would {undone}"));
     let word = match (answer.halt(), &answer.cancelled, &answer.actuators) {
@@ -216,9 +241,10 @@ fn describe_answer(answer: &Answer) -> [Span; 2] {
         (_, _, None) if answer.to == Order::Pause => Tone::Good.on("paused"),
         (_, _, None) => answer.to.into(),
         (Halt::Sent, ..) => "stop sent or not needed".into(),
+        (Halt::Stopped, ..) if !answer.kept.is_empty() => Tone::Good.on("done"),
         (Halt::Stopped, ..) => Tone::Good.on("stopped"),
     };
-    [word, listed(runs.chain(states).chain(unlatched)).into()]
+    [word, listed(runs.chain(states).chain(kept).chain(unlatched)).into()]
 }
 
 fn presence(status: &RobotStatus) -> Span {

@@ -1,6 +1,6 @@
-//! A run in block characters: a row for each op and for each actuator, on one axis with the deadline.
+//! A run in block characters: a row for each op, each stop and each trip, on one axis with the deadline.
 
-use skillrt_host::diagnostics::timeline::{OpSpan, StopSpan, Timeline};
+use skillrt_host::diagnostics::timeline::{OpSpan, StopSpan, Timeline, TripSpan};
 
 use super::{abridge, time};
 use crate::output::{self, Line, Span, Tone};
@@ -12,11 +12,12 @@ const NOTE_WIDTH: usize = "  123.456 s failed".len();
 const LEAST_BAR_WIDTH: usize = 20;
 
 pub(super) fn draw(timeline: &Timeline, width: usize, all: bool) -> Vec<Line> {
-    if timeline.ops.is_empty() && timeline.stops.is_empty() {
+    if timeline.ops.is_empty() && timeline.stops.is_empty() && timeline.trips.is_empty() {
         return Vec::new();
     }
     let labels = timeline.ops.iter().map(|op| output::columns(&op.label));
     let labels = labels.chain(timeline.stops.iter().map(|stop| output::columns(&armed_label(stop))));
+    let labels = labels.chain(timeline.trips.iter().map(|trip| output::columns(&trip_label(trip))));
     let label_width = labels.max().unwrap_or(0).min(width * 2 / 5);
     let bar_width = width.saturating_sub(label_width + 2 + NOTE_WIDTH).max(LEAST_BAR_WIDTH);
     let chart = Chart { timeline, label_width, bar_width };
@@ -33,6 +34,7 @@ pub(super) fn draw(timeline: &Timeline, width: usize, all: bool) -> Vec<Line> {
         ]
     }));
     lines.extend(rows(&timeline.stops, STOPS_AT_EACH_END, all, "stops", |stop| chart.stop(stop)));
+    lines.extend(rows(&timeline.trips, STOPS_AT_EACH_END, all, "trips", |trip| chart.trip(trip)));
     lines.extend(chart.legend());
     lines
 }
@@ -45,6 +47,10 @@ fn rows<T>(items: &[T], each_end: usize, all: bool, what: &str, row: impl Fn(&T)
 
 fn armed_label(stop: &StopSpan) -> String {
     format!("{} {}", stop.connector, if stop.armed_ms.is_some() { "armed" } else { "stop" })
+}
+
+fn trip_label(trip: &TripSpan) -> String {
+    format!("{} tripped", trip.interlock)
 }
 
 struct Chart<'a> {
@@ -105,6 +111,14 @@ impl Chart<'_> {
         self.row(Tone::Strong, &armed_label(stop), &cells, Tone::Faint.on(moved))
     }
 
+    fn trip(&self, trip: &TripSpan) -> Line {
+        let (mut cells, at) = (self.blank(), self.column(trip.at_ms));
+        cells[at..self.column(trip.end_ms())].fill((Tone::Warning, '░'));
+        cells[at] = (Tone::Bad, '!');
+        let waited = trip.waited_ms.map(time).unwrap_or_default();
+        self.row(Tone::Strong, &trip_label(trip), &cells, Tone::Faint.on(waited))
+    }
+
     fn legend(&self) -> Option<Line> {
         let has = |confirmed| self.timeline.stops.iter().any(|stop| stop.confirmed == confirmed);
         let entries = [
@@ -112,6 +126,8 @@ impl Chart<'_> {
             (has(Some(true)), "✓ stop confirmed"),
             (has(Some(false)), "✗ not confirmed"),
             (has(None), "? stop sent"),
+            (!self.timeline.trips.is_empty(), "! trip"),
+            (self.timeline.trips.iter().any(|trip| trip.waited_ms.is_some()), "░ waiting"),
             (self.deadline_column().is_some(), "│ deadline"),
         ];
         let shown: Vec<_> =

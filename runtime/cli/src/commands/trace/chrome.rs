@@ -31,6 +31,13 @@ pub(super) fn events(trace: &TraceRecord, timeline: &Timeline) -> Value {
         };
         tracks.span(&stop.connector, name, (stop.cut_ms, stop.end_ms()), json!(stop));
     }
+    for trip in &timeline.trips {
+        tracks.instant(&format!("trip: {} ({})", trip.interlock, trip.cause), trip.at_ms);
+        if trip.waited_ms.is_some() {
+            let track = format!("interlock {}", trip.interlock);
+            tracks.span(&track, "waiting", (trip.at_ms, trip.end_ms()), json!(trip));
+        }
+    }
     json!({ "traceEvents": tracks.events, "displayTimeUnit": "ms", "otherData": { "version": 1 } })
 }
 

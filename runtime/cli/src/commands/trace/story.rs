@@ -1,7 +1,7 @@
 //! A run in words: what it was, how each stop went, and whether it is safe to go on.
 
 use skillrt_host::contracts::trace::TraceRecord;
-use skillrt_host::diagnostics::timeline::{StopSpan, Timeline};
+use skillrt_host::diagnostics::timeline::{StopSpan, Timeline, TripSpan};
 
 use super::{abridge, time};
 use crate::output::{self, Line, Span, Table, Tone};
@@ -50,6 +50,7 @@ pub(super) fn ending(trace: &TraceRecord, timeline: &Timeline, all: bool) -> Vec
         .iter()
         .map(|it| format!("{}, attempt {} of {}: {}", it.skill, it.attempt, it.attempts, it.reason));
     tell(Tone::Warning, "retried", retries.collect());
+    tell(Tone::Warning, "interlock", timeline.trips.iter().map(trip).collect());
     tell(Tone::Strong, "stop", timeline.stops.iter().map(stop).collect());
     let errors = trace.errors.iter().map(|error| {
         let cure = error.remediation.as_ref().map(|cure| format!("\n{cure}"));
@@ -68,6 +69,15 @@ pub(super) fn ending(trace: &TraceRecord, timeline: &Timeline, all: bool) -> Vec
     }
     lines.push(vec![verdict(trace)]);
     lines
+}
+
+fn trip(trip: &TripSpan) -> String {
+    let effect = match (trip.waited_ms, trip.resumed) {
+        (Some(waited), true) => format!("the run waited {}, and went on", time(waited)),
+        (Some(waited), false) => format!("the run waited {}, and did not go on", time(waited)),
+        (None, _) => "the run ended".to_owned(),
+    };
+    format!("{}, at {} ({}): {effect}", trip.interlock, time(trip.at_ms), trip.cause)
 }
 
 fn stop(stop: &StopSpan) -> String {

@@ -16,7 +16,7 @@ const TIMED_STOPS: usize = 3;
 const OVERTIME: Duration = Duration::from_secs(3);
 /// How long the answers to a stop that was repeated are given to come, before another is timed.
 const LATE_ANSWERS: Duration = Duration::from_millis(1100);
-const READ_TIMEOUT: Duration = Duration::from_secs(3);
+pub(super) const READ_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a device is listened to after a reply, for a spare line.
 const SPARE_LINE: Duration = Duration::from_millis(200);
 /// How many characters of a reading are shown.
@@ -37,7 +37,8 @@ pub(super) async fn examine(entry: &Entry, connectors: &Connectors, settings: &S
         Ok(Err(cause)) => found.push(Finding::of_error(name, cause, link_cure(entry))),
         Ok(Ok(tools)) => {
             found.push(Finding::ok(name, format!("{}, with {}", wired.class, signatures(&tools))));
-            if let Some((actuator, motion)) = wired.actuator.as_ref().zip(wired.motion) {
+            let motion = wired.motion.filter(|motion| !motion.keeps_on_abort);
+            if let Some((actuator, motion)) = wired.actuator.as_ref().zip(motion) {
                 if motion.idle != IdleStop::Skip {
                     let sent = "doctor has sent it real stops (if a stop at rest moves it, set onAbort.idle to \"skip\")";
                     found.push(Finding::ok(name, sent));
@@ -221,10 +222,14 @@ fn judge(wired: &RunningConnector, budget: Duration, stops: Stops) -> Finding {
 }
 
 /// What stops the machine when the safety core cannot.
-fn fallbacks(name: &str, motion: &Motion) -> [Finding; 2] {
+fn fallbacks(name: &str, motion: &Motion) -> Vec<Finding> {
     const FEED: &str = "turn on the device's own watchdog, and feed it with a `keepalive`";
+    if motion.keeps_on_abort {
+        let kept = "it is never sent a stop, not even for the e-stop or after a crash (onAbort is \"keep\")";
+        return vec![Finding::ok(name, kept)];
+    }
     let (died, cut_off) = (format!("if the runtime dies: {}", motion.crash_stop), "if its link is cut:");
-    [
+    vec![
         match motion.crash_stop {
             CrashStop::Nothing => Finding::warning(name, died, FEED),
             _ => Finding::ok(name, died),

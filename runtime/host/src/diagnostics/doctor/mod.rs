@@ -6,6 +6,7 @@ mod devices;
 mod home;
 mod latency;
 mod process;
+mod sensors;
 
 use std::fmt::Display;
 
@@ -81,7 +82,7 @@ pub(crate) async fn examine(
     tasks: &Tasks,
     fronts: impl Future<Output = Vec<Finding>>,
 ) -> Vec<Finding> {
-    let StatusSource { setup, connectors, triggers, .. } = source;
+    let StatusSource { setup, connectors, triggers, watches, .. } = source;
     let entries = setup.wiring.entries().iter();
     let entries = entries.map(|entry| devices::examine(entry, connectors, &setup.settings));
     let files = async {
@@ -91,10 +92,16 @@ pub(crate) async fn examine(
     };
     let (files, records, fronts, devices) =
         tokio::join!(files, home::records(&setup.traces), fronts, join_all(entries));
-    let (mut status, of_triggers) = (source.status(), triggers.faults());
-    status.faults.retain(|fault| !of_triggers.contains(fault));
-    let process = [home::triggers(&of_triggers), process::examine(&status)].concat();
-    let all = [files, process, records, fronts].into_iter().chain(devices).flatten();
+    // By now the links are open, so no reading is aged by their opening.
+    let sensors = sensors::examine(setup, connectors).await;
+    let (mut status, of_triggers, of_watches) =
+        (source.status(), triggers.faults(), watches.faults(triggers));
+    status.faults.retain(|fault| !of_triggers.contains(fault) && !of_watches.contains(fault));
+    let of_watches = of_watches
+        .iter()
+        .map(|fault| Finding::fault("watches", fault, "check its sensor, and the skill of its event"));
+    let process = [home::triggers(&of_triggers), of_watches.collect(), process::examine(&status)].concat();
+    let all = [files, process, records, fronts].into_iter().chain(devices).flatten().chain(sensors);
     // A finding may quote what a device or a server has said.
     let mask = |text| setup.wiring.secrets().masked(text);
     all.map(|it| Finding { message: mask(it.message), cure: it.cure.map(mask), ..it }).collect()

@@ -104,8 +104,11 @@ impl Fleet {
 
     fn status_of(&self, host: &Host, state: Presence) -> RobotStatus {
         let is_known = state != Presence::Lost;
+        // The last status stays with the broker, and must not go on saying that an interlock is clear.
+        let interlocks = if state == Presence::Online { host.status().interlocks } else { Vec::new() };
         RobotStatus {
             state,
+            interlocks: interlocks.into_iter().map(|it| (it.rule.name.clone(), it.into())).collect(),
             estop: is_known.then(|| host.safety.status().estop),
             paused: is_known.then(|| host.runs.is_paused()),
             groups: self.settings.groups(),

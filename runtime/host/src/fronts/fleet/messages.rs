@@ -9,7 +9,7 @@ use skillrt_contracts::status::SkillStatus;
 use skillrt_contracts::trace::{Outcome, TraceRecord};
 
 use super::topics::{Name, Order};
-use crate::diagnostics::status::{ActuatorState, ActuatorStatus};
+use crate::diagnostics::status::{ActuatorState, ActuatorStatus, InterlockState, InterlockStatus};
 use crate::runs::Rejection;
 
 /// A reason quotes what was sent, and so is cut to this many bytes.
@@ -36,6 +36,9 @@ pub struct RobotStatus {
     pub estop: Option<bool>,
     /// Whether its triggers are held. The will cannot say.
     pub paused: Option<bool>,
+    /// Its interlocks, by name, while it is online.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub interlocks: BTreeMap<String, RobotInterlock>,
     /// Its groups, with `all`.
     pub groups: BTreeSet<Name>,
     /// Its skills. The will has none.
@@ -50,6 +53,25 @@ pub struct RobotStatus {
     pub clash: bool,
     /// The version of this format.
     pub version: Version,
+}
+
+/// One interlock. It has no reading but that of its trip, so that the status changes only when the interlock does.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RobotInterlock {
+    /// Whether it lets its actuators move.
+    pub state: InterlockState,
+    /// Until it has cleared, a sentence that names it and what tripped it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// How often it has tripped since the daemon started. This shows a trip that was too short to be published.
+    pub trips: u64,
+}
+
+impl From<InterlockStatus> for RobotInterlock {
+    fn from(InterlockStatus { state, reason, trips, .. }: InterlockStatus) -> Self {
+        Self { state, reason, trips }
+    }
 }
 
 /// Whether a robot listens.
@@ -236,6 +258,9 @@ pub struct Answer {
     /// For an e-stop or a cancel, each actuator once it has had its time to stop.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub actuators: Option<BTreeMap<String, Halt>>,
+    /// The actuators that `actuators` leaves out, because they are sent no stop (`"onAbort": "keep"`).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kept: Vec<String>,
     /// For an e-stop or a pause, whether it has reached the disk, and so will outlast a restart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub latched: Option<bool>,
@@ -277,8 +302,19 @@ impl Answer {
     }
 
     pub(super) fn new(to: Order, instance: String) -> Self {
-        let (order_id, faults, id, cancelled, actuators, latched, version) = Default::default();
-        Self { to, order_id, instance: Some(instance), faults, id, cancelled, actuators, latched, version }
+        let (order_id, faults, id, cancelled, actuators, kept, latched, version) = Default::default();
+        Self {
+            to,
+            order_id,
+            instance: Some(instance),
+            faults,
+            id,
+            cancelled,
+            actuators,
+            kept,
+            latched,
+            version,
+        }
     }
 }
 

@@ -10,6 +10,7 @@ mod console;
 mod deploy;
 mod inbox;
 mod intake;
+mod interlocks;
 #[cfg(any(test, fuzzing))]
 pub mod invariants;
 mod link;
@@ -32,7 +33,7 @@ use std::time::Duration;
 use skillrt_connectors::LinkState;
 use skillrt_connectors::mqtt::Broker;
 pub use skillrt_connectors::mqtt::{BrokerUrl, Protocol};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -64,6 +65,7 @@ pub(crate) struct Fleet {
     broker: Broker,
     state: watch::Sender<LinkState>,
     skills: watch::Sender<Skills>,
+    interlock_changed: Notify,
     inbox: Inbox,
     outgoing: Outgoing,
     outbox: Outbox,
@@ -86,6 +88,7 @@ impl Fleet {
             instance: skillrt_store::new_run_id().to_string(),
             state: watch::Sender::new(LinkState::Idle),
             skills: watch::Sender::default(),
+            interlock_changed: Notify::new(),
             inbox: Inbox::new(settings.limits.fleet_message_bytes),
             outgoing: Outgoing::default(),
             outbox: Outbox::default(),
@@ -103,6 +106,7 @@ impl Fleet {
         host.tasks.links.spawn(link::keep_open(host.clone(), Arc::clone(self), estops));
         host.tasks.links.spawn(stops::follow_up_estops(host.clone(), Arc::clone(self), engaged));
         host.tasks.links.spawn(reports::deliver(host.clone(), Arc::clone(self)));
+        host.tasks.links.spawn(interlocks::follow(host.clone(), Arc::clone(self)));
         host.tasks.spawn(intake::work(host.clone(), Arc::clone(self)));
         host.tasks.spawn(deploy::follow_skills(host.clone(), Arc::clone(self), skill_changes));
     }

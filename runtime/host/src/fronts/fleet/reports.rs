@@ -115,6 +115,10 @@ impl Observer for Reporter {
     fn latch_changed(&self) {
         self.fleet.iter().for_each(|fleet| fleet.status_changed());
     }
+
+    fn interlock_changed(&self) {
+        self.fleet.iter().for_each(|fleet| fleet.interlock_changed.notify_one());
+    }
 }
 
 /// Delivers the outbox, oldest first and at least once.

@@ -3,7 +3,7 @@
 //!
 //! A desk repeats these orders under one `order_id`. A repeat is answered again, and stops nothing a second time.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 
 use super::inbox::{self, id_of, malformed, rejection};
-use super::messages::{Answer, Halt, Refusal};
+use super::messages::{Answer, Refusal};
 use super::topics::Order;
 use super::{Fleet, VIA};
 use crate::diagnostics::status::{ActuatorState, ActuatorStatus};
@@ -128,11 +128,8 @@ pub(super) async fn follow_up_estops(host: Host, fleet: Arc<Fleet>, mut engaged:
             stalled = written.is_err().then_some(write);
         }
         batch.dedup_by(|one, other| one.order_id == other.order_id);
-        let answer = Answer {
-            actuators: Some(halts(&host, |_| true)),
-            latched: Some(is_latched),
-            ..fleet.answer(Order::Estop)
-        };
+        let answer =
+            Answer { latched: Some(is_latched), ..with_halts(fleet.answer(Order::Estop), &host, |_| true) };
         for Estop { order_id, .. } in batch.drain(..) {
             fleet.outgoing.answer(&Answer { order_id, ..answer.clone() });
         }
@@ -186,12 +183,13 @@ impl Stops {
             // A cancel does not speak for what other runs move.
             let is_concerned = |actuator: &ActuatorStatus| match actuator.state {
                 _ if is_stop || actuator.owner.as_ref().is_some_and(|owner| runs.contains(owner)) => true,
-                ActuatorState::Stopped | ActuatorState::Faulted => true,
+                ActuatorState::Stopped | ActuatorState::Kept | ActuatorState::Faulted => true,
                 ActuatorState::Armed => false,
                 _ => is_for_all,
             };
-            let actuators = (is_for_all || !runs.is_empty()).then(|| halts(&host, is_concerned));
-            Answer { actuators, cancelled: Some(runs), ..answer }
+            let answer =
+                if is_for_all || !runs.is_empty() { with_halts(answer, &host, is_concerned) } else { answer };
+            Answer { cancelled: Some(runs), ..answer }
         });
     }
 
@@ -237,8 +235,14 @@ impl Fleet {
     }
 }
 
-/// What is known now of each actuator that is `wanted`.
-fn halts(host: &Host, wanted: impl Fn(&ActuatorStatus) -> bool) -> BTreeMap<String, Halt> {
+/// Adds what is known now of each actuator that is `wanted`.
+fn with_halts(answer: Answer, host: &Host, wanted: impl Fn(&ActuatorStatus) -> bool) -> Answer {
     let connectors = host.status().connectors.into_iter();
-    connectors.filter_map(|each| Some((each.name, each.actuator.filter(&wanted)?.into()))).collect()
+    let actuators = connectors.filter_map(|each| Some((each.name, each.actuator.filter(&wanted)?)));
+    let (kept, halted): (Vec<_>, Vec<_>) = actuators.partition(|(_, actuator)| actuator.keeps_on_abort);
+    Answer {
+        actuators: Some(halted.into_iter().map(|(name, actuator)| (name, actuator.into())).collect()),
+        kept: kept.into_iter().map(|(name, _)| name).collect(),
+        ..answer
+    }
 }

@@ -1,5 +1,6 @@
 //! The `interlocks` of skillscript.config.json, checked against connectors.json (S10, S16).
 
+mod rule;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,7 @@ use skillrt_connectors::Entry;
 use skillrt_engine::Registry;
 use skillrt_safety::{InterlockId, OnTrip};
 
+pub use self::rule::{InterlockRule, TripAction};
 use super::sensing::{Condition, Section, ToolList, ToolName, suggest};
 use super::settings::{ConfigError, Settings};
 use super::wiring::Wiring;
@@ -52,15 +54,6 @@ enum MaxAge {
     UntilChanged,
     #[serde(untagged)]
     Millis(NonZeroU32),
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) enum OnTripWord {
-    End,
-    Estop,
-    Wait,
 }
 
 /// Reads every interlock. Where only a device knows its tools, [`InterlockSettings::check_tools`] is still to come.
@@ -205,7 +198,7 @@ fn read_blocks<'w>(section: &Section, wiring: &'w Wiring) -> Result<Vec<&'w Entr
 fn read_on_trip(section: &Section) -> Result<OnTrip, ConfigError> {
     let clear = section.get::<u32>("clearMs", "a whole number of milliseconds, without quotes")?;
     match (section.get("onTrip", "\"end\", \"estop\" or \"wait\"")?, clear) {
-        (Some(OnTripWord::Wait), clear) => {
+        (Some(TripAction::Wait), clear) => {
             Ok(OnTrip::Wait { clear: clear.map_or(CLEAR, |millis| Duration::from_millis(millis.into())) })
         }
         (_, Some(_)) => Err(section.error(
@@ -213,8 +206,8 @@ fn read_on_trip(section: &Section) -> Result<OnTrip, ConfigError> {
             "only a run that waits goes on again",
             "add \"onTrip\": \"wait\", or remove it",
         )),
-        (Some(OnTripWord::Estop), None) => Ok(OnTrip::Estop),
-        (Some(OnTripWord::End) | None, None) => Ok(OnTrip::End),
+        (Some(TripAction::Estop), None) => Ok(OnTrip::Estop),
+        (Some(TripAction::End) | None, None) => Ok(OnTrip::End),
     }
 }
 

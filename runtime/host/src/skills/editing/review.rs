@@ -10,6 +10,7 @@ use skillrt_lang::Surface;
 use skillrt_lang::syntax::{Call, Header, OpKind, Skill};
 use skillrt_store::triggers::{self, StoredTrigger};
 
+use crate::home::interlocks::{InterlockRule, InterlockSettings};
 use crate::skills::Setup;
 
 /// The reach of a skill and of every skill that it runs, as far as their source shows.
@@ -18,6 +19,10 @@ use crate::skills::Setup;
 pub struct Review {
     /// Each op that commands an actuator or another device, or may.
     pub commands: Vec<Command>,
+    /// The interlocks that block an actuator that it may command. Only [`Setup::review`] knows them.
+    pub interlocks: Vec<InterlockRule>,
+    /// In a home with interlocks, the devices in `commands` that none of them blocks.
+    pub without_interlock: BTreeSet<String>,
     /// Whether it picks a child while it runs, and so can do whatever any approved skill can.
     pub runs_any_skill: bool,
     /// The skills that it runs by name, directly or not.
@@ -69,6 +74,7 @@ impl Setup {
     pub fn review(&self, skill: &StoredSkill) -> Review {
         let mut review =
             Review::of(skill, &**self.catalog.store(), self.wiring.entries(), self.settings.ceiling);
+        review.add_interlocks(&self.interlocks);
         // One may be left over from an earlier skill of this name, and comes alive with the approval.
         let mut registered = triggers::peek(&self.settings.paths.triggers);
         registered.retain(|each| each.skill_name == skill.name && each.enabled && !each.declarative);
@@ -115,6 +121,18 @@ impl Review {
             triggers: triggers.collect(),
             inputs: header.inputs().map(|input| input.value.clone()).collect(),
             ..Self::default()
+        }
+    }
+
+    fn add_interlocks(&mut self, interlocks: &[InterlockSettings]) {
+        let devices: BTreeSet<_> = self.commands.iter().map(|command| command.connector.clone()).collect();
+        let covers = |it: &&InterlockSettings| {
+            self.runs_any_skill || it.blocks.iter().any(|name| devices.contains(name))
+        };
+        self.interlocks = interlocks.iter().filter(covers).map(InterlockSettings::rule).collect();
+        if !interlocks.is_empty() {
+            let is_free = |device: &String| interlocks.iter().all(|it| !it.blocks.contains(device));
+            self.without_interlock = devices.into_iter().filter(is_free).collect();
         }
     }
 

@@ -79,7 +79,7 @@ pub(super) async fn overview(State(state): Shared, _slot: Slot) -> Answer {
 
 /// An actuator's stops, oldest first.
 fn stops_of(entry: &Entry, recent: &[TraceRecord]) -> Option<Value> {
-    let budget_ms = entry.motion()?.stop_budget.as_secs_f64() * 1e3;
+    let budget_ms = entry.motion().filter(|motion| !motion.keeps_on_abort)?.stop_budget.as_secs_f64() * 1e3;
     let stops = recent.iter().rev().flat_map(|run| {
         run.safety_stops.iter().filter(|stop| stop.connector == entry.name()).map(|stop| {
             json!({

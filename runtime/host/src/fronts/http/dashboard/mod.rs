@@ -34,6 +34,7 @@ const FILES: &[(&str, &str)] = files![
     "dom.js",
     "format.js",
     "header.js",
+    "interlocks.js",
     "latency.js",
     "live.js",
     "run.js",

@@ -120,8 +120,11 @@ fn built_in_connectors(host: &Host) -> impl Iterator<Item = Value> {
 async fn wired_connector(wired: &RunningConnector) -> Value {
     let tools = tools_of(wired).await;
     let names: Vec<_> = tools.iter().flatten().map(|tool| &tool.name).collect();
-    let actuator = wired.motion.map(|motion| {
-        json!({ "stop_budget_ms": motion.stop_budget.as_millis(), "hold_ms": motion.hold.as_millis() })
+    let actuator = wired.motion.map(|motion| match motion.keeps_on_abort {
+        true => json!({ "keeps_on_abort": true }),
+        false => {
+            json!({ "stop_budget_ms": motion.stop_budget.as_millis(), "hold_ms": motion.hold.as_millis() })
+        }
     });
     let manifest = without_nulls(json!({ "tools_available": names, "actuator": actuator }));
     let mut entry = connector_entry(&wired.name, wired.class, wired.allowed_tools.as_deref(), manifest);

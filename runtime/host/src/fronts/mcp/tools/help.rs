@@ -7,6 +7,7 @@ use skillrt_lang::Severity;
 
 use super::capabilities::tools_of;
 use super::{Answer, failed};
+use crate::diagnostics::status::InterlockStatus;
 use crate::fronts::Host;
 use crate::home::connectors::RunningConnector;
 
@@ -52,14 +53,25 @@ async fn wired_here(host: &Host) -> String {
     let connectors = join_all(host.connectors.iter().map(connector_line)).await.concat();
     let connectors =
         if connectors.is_empty() { "Only the built-in ops are available.\n" } else { &connectors };
-    format!("\n{ceiling}\n\n{connectors}")
+    format!("\n{ceiling}\n\n{connectors}{}", interlocks(host))
+}
+
+fn interlocks(host: &Host) -> String {
+    let line = |it: &InterlockStatus| format!("- `{}`, now {}: {}.\n", it.rule.name, it.state, it.rule);
+    match host.status().interlocks.iter().map(line).collect::<String>() {
+        lines if lines.is_empty() => lines,
+        lines => format!("\n## Interlocks here\n\n{lines}"),
+    }
 }
 
 async fn connector_line(wired: &RunningConnector) -> String {
-    let role = wired.motion.map_or_else(
-        || "not an actuator".to_owned(),
-        |motion| format!("an actuator, whose stop may take {} ms", motion.stop_budget.as_millis()),
-    );
+    let role = match wired.motion {
+        None => "not an actuator".to_owned(),
+        Some(motion) if motion.keeps_on_abort => {
+            "an actuator that is sent no stop, and stays as it is".to_owned()
+        }
+        Some(motion) => format!("an actuator, whose stop may take {} ms", motion.stop_budget.as_millis()),
+    };
     let tools = tools_of(wired).await.map(|tools| {
         let names = tools
             .iter()

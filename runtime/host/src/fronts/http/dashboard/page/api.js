@@ -8,8 +8,9 @@
  * @property {boolean} paused
  * @property {boolean} clock_set
  * @property {{run_id: string, skill_name: string, source: string, state: string, age_ms: number, lap?: number,
- *   due_in_ms?: number}[]} runs
+ *   due_in_ms?: number, suspended_by?: string}[]} runs
  * @property {Connector[]} connectors
+ * @property {import("./interlocks.js").Interlock[]} interlocks
  * @property {string[]} faults
  * @property {number} not_stored
  *

@@ -29,8 +29,14 @@ function summarize(status) {
   if (moving) return ["info", `Moving: ${moving}`];
   if (status.estop) return ["bad", "E-stop engaged"];
   if (unknown) return ["warn", `No link: ${unknown}`];
+  // A suspended run moves the machine again by itself, so this must not pass for rest.
+  const suspended = status.runs.find((run) => run.suspended_by);
+  if (suspended) return ["warn", `Waiting to move: ${suspended.suspended_by}`];
+  const blocking = status.interlocks.filter((it) => it.state !== "clear").map((it) => it.name);
+  if (blocking.length) return ["warn", `Blocked by ${blocking.join(", ")}`];
   if (status.paused) return ["warn", "Paused"];
-  if (actuatorsIn(status, "stopped")) return ["good", "All stopped"];
+  const kept = actuatorsIn(status, "kept");
+  if (actuatorsIn(status, "stopped")) return ["good", kept ? `Stopped; left as it is: ${kept}` : "All stopped"];
   return ["plain", status.runs.length ? `${counted(status.runs.length, "run")} under way` : "Idle"];
 }
 

@@ -3,6 +3,7 @@
 import { api, post } from "./api.js";
 import { badge, card, code, facts, h, notice, quiet, route, table } from "./dom.js";
 import { counted, duration, moment } from "./format.js";
+import { interlocksNow } from "./interlocks.js";
 import { latencyPlot } from "./latency.js";
 import { runsTable } from "./runs.js";
 
@@ -13,6 +14,7 @@ import { runsTable } from "./runs.js";
 /** @type {Record<string, [import("./dom.js").Tone, string]>} */
 const ACTUATOR_STATES = {
   stopped: ["good", "Stopped"],
+  kept: ["plain", "Left as it is"],
   armed: ["info", "Moving"],
   held: ["info", "Moving, on hold"],
   stopping: ["warn", "Stopping"],
@@ -22,13 +24,16 @@ const ACTUATOR_STATES = {
 
 /** The parts that follow the status. They outlast each redrawing of the page around them. */
 const [warnings, machine, runtime] = [h("div", { class: "stack" }), h("div", { class: "columns" }), h("div")];
+const interlocks = h("div", { class: "stack" });
 let drawnFrom = "";
 
 /** @param {Status} status */
 export function showLiveStatus(status) {
-  // A button that is replaced between press and release is not clicked, so the mere passing of time redraws nothing.
+  interlocks.replaceChildren(...(status.interlocks.length ? [interlocksNow(status.interlocks)] : []));
+  // A button that is replaced between press and release is not clicked, so neither a new reading nor the mere passing of
+  // time redraws the rest.
   const essence = JSON.stringify(status, (key, value) =>
-    ["age_ms", "uptime_seconds"].includes(key) ? 0 : value,
+    ["age_ms", "uptime_seconds", "interlocks"].includes(key) ? 0 : value,
   );
   if (essence === drawnFrom) return;
   drawnFrom = essence;
@@ -71,7 +76,10 @@ function activeRuns(status) {
   const rows = status.runs.map((run) => [
     [h("a", { href: route(["skills", run.skill_name]) }, run.skill_name), h("small", {}, run.source)],
     run.due_in_ms === undefined
-      ? `${run.state}${run.lap ? ` lap ${run.lap}` : ""}, since ${moment(Date.now() - run.age_ms)}`
+      ? [
+          `${run.state}${run.lap ? ` lap ${run.lap}` : ""}, since ${moment(Date.now() - run.age_ms)}`,
+          run.suspended_by && h("small", {}, badge("warn", `Suspended by ${run.suspended_by}`)),
+        ]
       : `repeats: lap ${run.lap} starts in ${duration(run.due_in_ms)}`,
     h("button", { type: "button", onclick: () => post(api("runs", run.run_id, "cancel")) }, "Cancel"),
   ]);
@@ -129,6 +137,7 @@ export const livePage = {
     open.length > 0 && openEffects(open),
     warnings,
     machine,
+    interlocks,
     card("Latest runs", runsTable(latest)),
     stops.length > 0 && card("Stop latency", stops.map(latencyPlot)),
     h("div", { class: "columns" }, card("Supervisor", supervisorFacts(supervisor)), card("Runtime", runtime)),

@@ -4,6 +4,7 @@ import { api, post } from "./api.js";
 import { operatorForm } from "./approval.js";
 import { badge, card, code, facts, h, message, notice, route, table } from "./dom.js";
 import { duration, moment } from "./format.js";
+import { tripsCard } from "./interlocks.js";
 import { outcomeBadge, triggerText } from "./runs.js";
 import { drawTimeline, stopResult } from "./timeline.js";
 
@@ -98,6 +99,7 @@ export function runPage(id) {
         notice("warn", h("strong", {}, `Fallback in ${target}: `), message(reason)),
       ),
       timeline.ops.length + timeline.stops.length > 0 && card("Timeline", drawTimeline(timeline)),
+      timeline.trips.length > 0 && tripsCard(timeline.trips),
       timeline.stops.length > 0 && card("Stops", stopsTable(timeline.stops)),
       output(trace),
       card(

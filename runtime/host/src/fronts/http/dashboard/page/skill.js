@@ -4,12 +4,15 @@ import { api } from "./api.js";
 import { approvalCard, awaitsApproval } from "./approval.js";
 import { badge, card, code, facts, h, notice, quiet, route, table } from "./dom.js";
 import { duration, moment } from "./format.js";
+import { interlocksOfSkill } from "./interlocks.js";
 import { runsTable } from "./runs.js";
 import { stateBadge, tagChips } from "./skills.js";
 
 /**
  * @typedef {object} Review
  * @property {{connector: string, op: string, skill: string, hold_ms: number}[]} commands
+ * @property {import("./interlocks.js").Rule[]} interlocks
+ * @property {string[]} without_interlock
  * @property {boolean} runs_any_skill
  * @property {number | null} longest_run_ms
  * @property {boolean} bound_by_ceiling
@@ -134,6 +137,7 @@ export function skillPage(name) {
           card("What it can move", reach(skill)),
           card("Triggers", triggersTable(skill)),
         ),
+        interlocksOfSkill(skill.review),
         card(
           "Source",
           listing(skill.source),

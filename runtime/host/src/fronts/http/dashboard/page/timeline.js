@@ -15,6 +15,8 @@ import { counted, duration } from "./format.js";
  * @property {number | null} written_ms
  * @property {number | null} confirmed_ms
  *
+ * @typedef {{interlock: string, cause: string, at_ms: number, waited_ms: number | null, resumed: boolean}} TripSpan
+ *
  * @typedef {object} Timeline
  * @property {number} waited_ms
  * @property {number} end_ms
@@ -23,6 +25,7 @@ import { counted, duration } from "./format.js";
  * @property {OpSpan[]} ops
  * @property {number} ops_omitted
  * @property {StopSpan[]} stops
+ * @property {TripSpan[]} trips
  */
 
 /** @template T @param {T[]} items @param {(item: T) => string} keyOf */
@@ -49,10 +52,11 @@ export function stopResult({ confirmed, cut_ms, written_ms, confirmed_ms }) {
 }
 
 /** @param {Timeline} timeline */
-export function drawTimeline({ axis_ms, deadline_ms, ops, ops_omitted, stops }) {
+export function drawTimeline({ axis_ms, deadline_ms, ops, ops_omitted, stops, trips }) {
   const at = (/** @type {number} */ ms) => `${(100 * ms) / axis_ms}%`;
   const deadline = deadline_ms !== null && deadline_ms <= axis_ms ? deadline_ms : null;
-  const cut = stops.find((stop) => !["run-end", "requested"].includes(stop.reason));
+  // A trip has a row of its own, and the run may go on after it.
+  const cut = stops.find((stop) => !["run-end", "requested", "interlock"].includes(stop.reason));
 
   /** @param {string} kind @param {number} from @param {number} to @param {string} title */
   const span = (kind, from, to, title) => h("i", { class: kind, "--from": at(from), "--to": at(to), title });
@@ -105,6 +109,14 @@ export function drawTimeline({ axis_ms, deadline_ms, ops, ops_omitted, stops }) 
     return row(h("strong", {}, own[0].connector), spans, stopResult(own[own.length - 1]));
   });
 
+  const tripRows = grouped(trips, (trip) => trip.interlock).map((own) =>
+    row(
+      h("strong", {}, `interlock ${own[0].interlock}`),
+      own.map((trip) => span("trip", trip.at_ms, trip.at_ms + (trip.waited_ms ?? 0), trip.cause)),
+      counted(own.length, "trip"),
+    ),
+  );
+
   const key = (/** @type {string} */ kind, /** @type {string} */ text) =>
     h("span", {}, h("i", { class: kind }), text);
   const scale = ticks(axis_ms).map((ms) => h("span", { "--from": at(ms) }, ms ? duration(ms) : "0"));
@@ -113,11 +125,13 @@ export function drawTimeline({ axis_ms, deadline_ms, ops, ops_omitted, stops }) 
     { class: "timeline" },
     opRows,
     actuatorRows,
+    tripRows,
     h("div", { class: "row axis" }, h("div", { class: "track" }, scale)),
     h(
       "figcaption",
       {},
       stops.some((stop) => stop.armed_ms !== null) && key("armed", "armed"),
+      trips.length > 0 && key("trip", "tripped, or waiting"),
       cut && key("cut", `cut at ${duration(cut.cut_ms)}`),
       stops.some((stop) => stop.confirmed !== false) && key("stopped", "stopped"),
       stops.some((stop) => stop.confirmed === false) && key("unconfirmed", "may be moving"),
