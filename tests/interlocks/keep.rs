@@ -63,3 +63,23 @@ fn s16_it_keeps_its_part_while_the_run_waits_and_is_not_commanded_again() {
     motor.assert_received(&["STOP", "DRIVE 0.5", "STOP", "DRIVE 0.5"]);
     gripper.assert_received(&["SAY grip"]);
 }
+
+#[test]
+fn s16_a_request_to_a_service_that_has_no_answer_at_a_trip_is_withdrawn_and_ends_the_run() {
+    let (server, door) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), Door::closed(Kind::Polled));
+    let config = json!({
+        "baseUrl": format!("http://{}", server.local_addr().unwrap()), "onAbort": "keep",
+        "endpoints": { "release": { "method": "POST", "path": "/release" } },
+    });
+    let home = home_with(
+        &json!({ "gripper": { "class": "RestConnector", "config": config }, "cell": door.entry() }),
+        &door_interlock(json!({ "blocks": ["gripper"], "onTrip": "wait", "everyMs": 20 })),
+    );
+    home.skill_of("put", &[MOVES], &["$ gripper.release"]);
+    let mut run = home.spawn(&["execute", "put", "--json"]);
+    let _unanswered =
+        server.incoming().flatten().find(|stream| stream.peek(&mut [0]).is_ok_and(|read| read > 0));
+    door.open();
+    let result = assert_tripped(run.wait(), "closed = false");
+    assert_eq!(result["uncertain_effects"][0]["op"], "gripper.release");
+}

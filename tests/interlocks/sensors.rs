@@ -163,3 +163,24 @@ done"#;
     assert_tripped(run.wait(), "the link to its sensor was lost");
     motor.assert_received(&["STOP", "DRIVE 0.5", "STOP", "DRIVE 0.5", "STOP"]);
 }
+
+#[test]
+fn s16_a_value_that_has_waited_while_the_runtime_was_frozen_is_not_fresh() {
+    for kind in [Kind::Streamed, Kind::Published] {
+        let cell = Cell::new(kind, json!({ "onTrip": "wait", "clearMs": 0, "maxAgeMs": 500 }));
+        let run = cell.drive();
+        cell.door.open();
+        cell.motor.wait_for(&["DRIVE", "STOP"]);
+        cell.door.set(None);
+        observe_for(QUIET);
+        run.signal(Signal::SIGSTOP);
+        cell.door.close();
+        cell.door.set(None);
+        observe_for(Duration::from_millis(600));
+        run.signal(Signal::SIGCONT);
+        observe_for(QUIET);
+        cell.motor.assert_received(&["STOP", "DRIVE 0.5", "STOP"]);
+        cell.door.close();
+        cell.motor.wait_for(&["DRIVE", "STOP", "DRIVE"]);
+    }
+}

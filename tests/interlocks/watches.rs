@@ -66,7 +66,7 @@ fn a_condition_that_still_holds_fires_after_a_pause_and_not_after_an_estop() {
     cell.home.run(&["estop"]).exited(0);
     cell.door.open();
     await_state(&cell, "fired");
-    cell.home.await_rest();
+    wait_until("the run to end", || status(&cell)["runs"] == json!([]));
     cell.home.run(&["estop", "--release"]).exited(0);
     observe_for(QUIET);
     assert_eq!(cell.motor.lines().iter().filter(|line| *line == ANNOUNCED).count(), 1);

@@ -24,6 +24,11 @@ impl Throttle {
 pub(super) struct InputClock {
     /// When reading began, if the link has not been found empty since. Whatever is read next may be that old.
     backlog_since: Option<Instant>,
+    /// When the link was last looked at, and how often it is to be. Only a link that an interlock needs is looked at while
+    /// it is quiet, which is the one way to tell a quiet sensor from a reader that has not run.
+    last_look: Option<(Instant, Duration)>,
+    /// After a stall, the link may seem empty only because the runtime has not asked the kernel yet.
+    doubt_until: Option<Instant>,
 }
 
 /// When a read was made, and the earliest that its input can have arrived.
@@ -34,13 +39,35 @@ pub(super) struct ReadTimes {
 }
 
 impl InputClock {
+    const DOUBT: Duration = Duration::from_millis(2);
+
+    /// When the link must next be looked at, if that is to be done `every` so often.
+    pub(super) fn next_look(&mut self, every: Option<Duration>, now: Instant) -> Option<Instant> {
+        self.last_look = every.map(|every| (self.last_look.map_or(now, |(at, _)| at), every));
+        self.doubt_until.or(every.map(|every| now + every))
+    }
+
+    /// Notes a look at the link. If it is late, whatever is found may have come just after the last one.
+    fn look(&mut self, now: Instant) {
+        self.doubt_until.take_if(|until| *until <= now);
+        if let Some((at, every)) = &mut self.last_look {
+            if now > *at + *every * 2 {
+                self.backlog_since.get_or_insert(*at);
+                self.doubt_until = Some(now + Self::DOUBT);
+            }
+            *at = now;
+        }
+    }
+
     pub(super) async fn time<T>(&mut self, read: impl Future<Output = T>) -> (T, ReadTimes) {
         let mut read = std::pin::pin!(read);
         std::future::poll_fn(|context| {
             let began = Instant::now();
+            self.look(began);
             let polled = read.as_mut().poll(context);
             // A task that has used up its turn is made to wait although there is input.
-            if polled.is_pending() && tokio::task::coop::has_budget_remaining() {
+            if polled.is_pending() && tokio::task::coop::has_budget_remaining() && self.doubt_until.is_none()
+            {
                 self.backlog_since = None;
             }
             polled.map(|output| {
@@ -67,5 +94,21 @@ mod tests {
         assert!(clock.time(std::future::pending::<()>()).now_or_never().is_none());
         let ((), fresh) = clock.time(async {}).await;
         assert!(fresh.arrived == fresh.began && fresh.began > first.began);
+    }
+
+    #[test]
+    fn s16_input_after_a_stall_is_as_old_as_the_last_look_before_it() {
+        let (mut clock, start, ms) = (InputClock::default(), Instant::now(), Duration::from_millis);
+        assert_eq!(clock.next_look(None, start), None);
+        clock.look(start + ms(5000));
+        assert_eq!(clock.next_look(Some(ms(50)), start + ms(5000)), Some(start + ms(5050)));
+        clock.look(start + ms(5060));
+        assert_eq!(clock.backlog_since, None);
+
+        clock.look(start + ms(8000));
+        assert_eq!(clock.backlog_since, Some(start + ms(5060)));
+        assert_eq!(clock.next_look(Some(ms(50)), start + ms(8000)), Some(start + ms(8002)));
+        clock.look(start + ms(8002));
+        assert_eq!(clock.next_look(Some(ms(50)), start + ms(8002)), Some(start + ms(8052)));
     }
 }

@@ -139,6 +139,8 @@ impl<'a, T: Transport> Task<'a, T> {
             }
             let wake = wake.into_iter().chain(close_by).chain(is_stuck.then(|| now + WRITE_RETRY)).min();
             let may_read = throttle.read_at <= now;
+            let look_at =
+                self.input_clock.next_look(self.device.feeds.look_interval(), now).filter(|_| may_read);
             tokio::select! {
                 biased;
                 Some(order) = async { Some(self.orders.as_mut()?.next().await) } => self.obey(order),
@@ -152,6 +154,7 @@ impl<'a, T: Transport> Task<'a, T> {
                 }
                 () = sleep_until(wake.unwrap_or(now).into()), if wake.is_some() => self.fire_timers().await?,
                 () = self.shared.wakeup.woken() => {}
+                () = sleep_until(look_at.unwrap_or(now).into()), if look_at.is_some() => {}
                 () = sleep_until(throttle.read_at.into()), if !may_read => {}
             }
         }

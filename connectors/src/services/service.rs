@@ -249,6 +249,10 @@ impl Connector for ServiceConnector {
         configured.unwrap_or_else(|| self.is_listed(tool, |tool| tool.read_only))
     }
 
+    fn may_send_late(&self) -> bool {
+        true
+    }
+
     fn is_resumable(&self, tool: &str) -> bool {
         self.rules.tools.get(tool).is_some_and(|rules| rules.resumable)
     }

@@ -49,6 +49,12 @@ pub trait Connector: Send + Sync {
         false
     }
 
+    /// Whether a command may still be on this computer long after the gate has passed it, as while an HTTP client connects.
+    /// Dropping the call withdraws such a command.
+    fn may_send_late(&self) -> bool {
+        false
+    }
+
     /// Whether the argument is declared as text, so that `007` must reach it as written. Answered from memory.
     fn takes_text(&self, _tool: &str, _argument: &str) -> bool {
         false

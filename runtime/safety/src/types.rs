@@ -75,7 +75,7 @@ pub struct CommandSpec {
     /// The interlocks that allow this command while they are tripped.
     pub allowed_by: InterlockSet,
     /// Tells the actuator's tools apart. Motion that an interlock does not allow ends with a stop, or with an
-    /// answered command of the same tool.
+    /// answered command of the same tool that is resumable.
     pub tool: usize,
     /// Whether it may be sent again after a suspension, as a speed may and a relative move may not.
     pub is_resumable: bool,

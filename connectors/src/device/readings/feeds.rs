@@ -12,6 +12,8 @@ use super::{Reading, Update, now};
 
 /// The resolution of the runtime's timers. It also keeps a poller from spinning.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
+/// Well above that resolution, so that a look which is on time never seems late.
+const SHORTEST_LOOK: Duration = Duration::from_millis(5);
 
 pub(super) type Deliver = Box<dyn FnMut(&Update) + Send>;
 
@@ -22,6 +24,8 @@ pub(super) struct Subscriber {
     is_urgent: bool,
     /// How often it wants the tool polled.
     every: Option<Duration>,
+    /// For a pushed tool, how often it wants the link looked at.
+    look_every: Option<Duration>,
     /// Whether it wants a poll now.
     is_asking: bool,
     /// For an `until=`, when it began. A poll from before then may also be from before the skill's last command.
@@ -34,7 +38,13 @@ impl Subscriber {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (id, every) =
             (NEXT_ID.fetch_add(1, Ordering::Relaxed), every.map(|it| it.max(SHORTEST_INTERVAL)));
-        Self { id, deliver, is_urgent, every, is_asking: false, since: None }
+        Self { id, deliver, is_urgent, every, look_every: None, is_asking: false, since: None }
+    }
+
+    /// An interlock or a watch on a pushed tool. See [`Readings::subscribe`](super::Readings::subscribe) for `every`.
+    pub(super) fn of_pushed(every: Duration, is_urgent: bool, deliver: Deliver) -> Self {
+        let look_every = (!every.is_zero()).then(|| every.max(SHORTEST_LOOK));
+        Self { look_every, ..Self::regular(None, is_urgent, deliver) }
     }
 
     /// An `until=`, which wants nothing from before now, and asks for each poll that it needs.
@@ -129,6 +139,11 @@ impl Feeds {
             feed.newest = None;
             update.iter().for_each(|update| feed.publish(update));
         }
+    }
+
+    /// How often the link must be looked at while it is quiet.
+    pub(in crate::device) fn look_interval(&self) -> Option<Duration> {
+        self.0.lock().values().flat_map(|feed| &feed.subscribers).filter_map(|it| it.look_every).min()
     }
 
     /// Hands on the outcome of a poll.

@@ -92,6 +92,8 @@ impl Readings {
     /// Calls `deliver` with every update of `tool`, ahead of any queue, until the result is dropped.
     ///
     /// A tool that is not pushed is asked at least `every` so often. One that is pushed first gives its newest value.
+    /// Unless `every` is zero, its link is also looked at that often, so that a value which has waited while this process
+    /// did not run is dated at most twice that too late.
     /// `deliver` holds up the link, so it must be quick. It must not subscribe, or drop a subscription.
     pub fn subscribe(
         &self,
@@ -108,8 +110,10 @@ impl Readings {
     }
 
     fn add(&self, tool: &str, every: Duration, is_urgent: bool, deliver: Deliver) -> Subscription {
-        let is_polled = self.source.max_blind(tool).is_some();
-        let subscriber = Subscriber::regular(is_polled.then_some(every), is_urgent, deliver);
+        let subscriber = match self.source.max_blind(tool) {
+            Some(_) => Subscriber::regular(Some(every), is_urgent, deliver),
+            None => Subscriber::of_pushed(every, is_urgent, deliver),
+        };
         let (subscription, new_poller) = self.feeds.add(tool, subscriber);
         if let Some(changed) = new_poller {
             let poller = poller::Poller { readings: self.clone(), tool: tool.to_owned(), changed };

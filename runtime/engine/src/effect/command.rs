@@ -96,6 +96,11 @@ impl<'a> Frame<'_, 'a> {
         let answer = {
             let mut work = pin!(command.connector.call(request));
             match window.unless_suspended(&call.label, work.as_mut()).await {
+                // It must not reach the device during the trip, and nobody knows whether it has.
+                Ok(None) if goes_on() && command.connector.may_send_late() => {
+                    run.suspension().into_iter().for_each(|trip| run.fail_resumption(trip));
+                    Err(Halt::Cut)
+                }
                 Ok(None) if goes_on() => window.finish(&call.label, work).await.map(Some),
                 answer => answer,
             }

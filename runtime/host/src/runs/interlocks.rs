@@ -19,6 +19,9 @@ use crate::home::sensing::{Section, ToolList};
 use crate::home::settings::ConfigError;
 use crate::skills::Setup;
 
+/// How often the link of a pushed sensor is looked at, within its age limit.
+const LOOKS_PER_MAX_AGE: u32 = 8;
+
 /// The interlocks of a process that has the actuators, in the order of `Safety::status`. Clones are cheap.
 #[derive(Clone, Default)]
 pub struct Interlocks(Arc<[RunningInterlock]>);
@@ -96,7 +99,9 @@ impl Interlocks {
         try_join_all(connectors.iter().map(|connector| self.check_against(connector, setup))).await?;
         for RunningInterlock { reader, readings, subscription } in self.iter() {
             let (judge, mut last_read_at) = (Arc::clone(reader), None);
-            let (tool, every) = (&reader.settings.read.tool, reader.settings.every.unwrap_or_default());
+            let InterlockSettings { read, every, max_age, .. } = &reader.settings;
+            let (tool, every) =
+                (&read.tool, every.or(max_age.map(|it| it / LOOKS_PER_MAX_AGE)).unwrap_or_default());
             _ = subscription
                 .set(readings.subscribe(tool, every, move |update| judge.take(update, &mut last_read_at)));
         }

@@ -195,6 +195,7 @@ impl Machine {
     pub(super) fn wait_unless_clear(
         &mut self,
         run: RunSlot,
+        actuator: ActuatorId,
         interlocks: InterlockSet,
     ) -> Result<(), Refusal> {
         let mut is_unread = false;
@@ -210,7 +211,7 @@ impl Machine {
         if let Some(cut) = self.cut_of(run) {
             return Err(Refusal::Cut(cut));
         }
-        self.refuse_if_suspended(run, interlocks)?;
+        self.refuse_if_suspended(run, actuator, interlocks)?;
         if is_unread { Err(Refusal::Unread) } else { Ok(()) }
     }
 

@@ -2,8 +2,8 @@
 
 use crate::{CommandSpec, InterlockSet};
 
-/// A command replaces the last one of the same tool, once the device has answered it. Whether it replaces one of
-/// another tool is not known, so that one is taken to go on.
+/// A resumable command replaces the last one of the same tool, once the device has answered it. Any other may be for
+/// another axis, or be added to a queue, so what came before it is taken to go on.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Motion {
     tool: usize,
@@ -35,7 +35,9 @@ impl Motion {
     }
 
     pub(super) fn answered(&mut self) {
-        self.this_tool = self.last_command;
+        if self.is_resumable {
+            self.this_tool = self.last_command;
+        }
     }
 
     /// The interlocks whose trips leave this motion alone.

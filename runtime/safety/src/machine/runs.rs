@@ -60,7 +60,8 @@ impl Machine {
         self.cut_if_tripped(run, interlocks);
         let first_deadline = self.actuators[id.0].deadline_for(run).filter(|_| command.is_repeat);
         let deadline = self.check_run(run, id, first_deadline)?;
-        self.refuse_if_suspended(run, interlocks)?;
+        self.preempt_waiting_runs(run, id);
+        self.refuse_if_suspended(run, id, interlocks)?;
         // Its timeout may have stopped the actuator already, and nothing may follow that stop (S3).
         if command.answer_by <= self.now {
             self.disarm(run, id, StopReason::Timeout);
@@ -71,7 +72,7 @@ impl Machine {
             return Err(if row.phase == Phase::Faulted { Refusal::Faulted } else { Refusal::Offline });
         }
         // A run that may not move takes nothing from one that may.
-        self.wait_unless_clear(run, interlocks)?;
+        self.wait_unless_clear(run, id, interlocks)?;
         self.contend(run, id)?;
 
         let row = &mut self.actuators[id.0];
@@ -172,10 +173,12 @@ impl Machine {
         self.actuator_ids().for_each(|id| self.disarm(run, id, reason));
     }
 
-    /// Stops the actuator whatever its state, and cancels its owner if that is another run.
+    /// Stops the actuator whatever its state, and cancels each other run that has it or waits to command it.
     pub(crate) fn request_stop(&mut self, run: RunSlot, id: ActuatorId) {
-        if let Some(owner) = self.actuators[id.0].assigned_to().filter(|owner| *owner != run) {
-            self.cut(owner, Cut::Cancelled);
+        for other in self.run_slots().filter(|other| *other != run) {
+            if self.actuators[id.0].assigned_to() == Some(other) || self.waits_to_command(other, id) {
+                self.cut(other, Cut::Cancelled);
+            }
         }
         self.actuators[id.0].reservation = None;
         self.stop_for(run, id, StopReason::Requested, self.now);

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use super::tables::Phase;
 use super::{Machine, RunSlot};
-use crate::{Cut, InterlockId, InterlockSet, Refusal, StopReason, Trip};
+use crate::{ActuatorId, Cut, InterlockId, InterlockSet, Refusal, StopReason, Trip};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Suspension {
@@ -15,8 +15,8 @@ pub(super) struct Suspension {
     trip: Trip,
     /// The interlocks that have yet to clear.
     awaited: InterlockSet,
-    /// The interlocks over the command that the run is waiting to send.
-    over_command: InterlockSet,
+    /// The actuator that the run is waiting to command, and the interlocks over that command.
+    command: Option<(ActuatorId, InterlockSet)>,
 }
 
 /// A stopped actuator that a run keeps, to command it again after its suspension.
@@ -50,28 +50,46 @@ impl Machine {
                 self.stop_for(run, id, StopReason::Interlock, trip.at);
             }
         }
-        let begun =
-            Suspension { trip, awaited: InterlockSet::default(), over_command: InterlockSet::default() };
+        let begun = Suspension { trip, awaited: InterlockSet::default(), command: None };
         self.run_mut(run).suspension.get_or_insert(begun).awaited.insert(trip.interlock);
         self.has_changed = true;
     }
 
-    /// A suspended run sends nothing. `interlocks` are those over the command that it wanted to send.
+    /// A suspended run sends nothing. `interlocks` are those over the command that it wanted to send to `id`.
     pub(super) fn refuse_if_suspended(
         &mut self,
         run: RunSlot,
+        id: ActuatorId,
         interlocks: InterlockSet,
     ) -> Result<(), Refusal> {
         let Some(suspension) = &mut self.run_mut(run).suspension else { return Ok(()) };
-        suspension.over_command = interlocks;
+        suspension.command = Some((id, interlocks));
         Err(Refusal::Suspended)
     }
 
     pub(super) fn has_waiting_command_under(&self, run: RunSlot, id: InterlockId) -> bool {
         self.runs[run.0]
             .as_ref()
-            .and_then(|row| row.suspension)
-            .is_some_and(|it| it.over_command.contains(id))
+            .and_then(|row| row.suspension?.command)
+            .is_some_and(|(_, interlocks)| interlocks.contains(id))
+    }
+
+    /// Whether the run is suspended, and would command the actuator afterwards.
+    pub(super) fn waits_to_command(&self, run: RunSlot, id: ActuatorId) -> bool {
+        self.runs[run.0].as_ref().and_then(|row| row.suspension).is_some_and(|suspension| {
+            self.actuators[id.0].reserved_for() == Some(run)
+                || suspension.command.is_some_and(|(commanded, _)| commanded == id)
+        })
+    }
+
+    /// Cuts each run of lower priority that waits to command the actuator. This is done even if `run` must wait too, and
+    /// may never send its command: the other must not start again after it has been overruled (S7).
+    pub(super) fn preempt_waiting_runs(&mut self, run: RunSlot, id: ActuatorId) {
+        for other in self.run_slots() {
+            if self.waits_to_command(other, id) && self.run_mut(other).priority < self.run_mut(run).priority {
+                self.cut(other, Cut::Preempted(id));
+            }
+        }
     }
 
     pub(super) fn stop_waiting_for(&mut self, id: InterlockId) {
@@ -85,8 +103,8 @@ impl Machine {
         for row in &mut self.actuators {
             row.reservation.take_if(|reservation| reservation.run == run);
         }
-        if let Some(Suspension { awaited, over_command, .. }) = &mut self.run_mut(run).suspension {
-            (*awaited, *over_command) = Default::default();
+        if let Some(Suspension { awaited, command, .. }) = &mut self.run_mut(run).suspension {
+            (*awaited, *command) = Default::default();
         }
     }
 

@@ -181,13 +181,9 @@ async fn registry(suite: &Suite, case: &Case, safety: &Safety, script: &Shared) 
         };
         let spec =
             ActuatorSpec { name: name.into(), stop_budget, hold: Duration::ZERO, keepalive: None, confirms };
-        match wire(safety, spec, script).await {
+        let motion = entries.iter().find(|entry| entry.name() == name).and_then(|entry| entry.motion());
+        match wire(safety, spec, motion.is_some_and(|motion| motion.keeps_on_abort), script).await {
             Some(actuator) => {
-                let motion =
-                    entries.iter().find(|entry| entry.name() == name).and_then(|entry| entry.motion());
-                if motion.is_some_and(|motion| motion.keeps_on_abort) {
-                    actuator.keep_on_abort();
-                }
                 stand_in.actuator = Some(actuator.clone());
                 actuators.push(actuator.clone());
                 registry.add_actuator(name, Arc::new(stand_in), actuator);
@@ -202,8 +198,16 @@ async fn registry(suite: &Suite, case: &Case, safety: &Safety, script: &Shared) 
     (registry, actuators)
 }
 
-async fn wire(safety: &Safety, spec: ActuatorSpec, script: &Shared) -> Option<Actuator> {
+async fn wire(
+    safety: &Safety,
+    spec: ActuatorSpec,
+    keeps_on_abort: bool,
+    script: &Shared,
+) -> Option<Actuator> {
     let actuator = safety.add_actuator(spec).ok()?;
+    if keeps_on_abort {
+        actuator.keep_on_abort();
+    }
     let wire =
         ScriptedWire { actuator: actuator.clone(), script: Arc::clone(script), runtime: Handle::current() };
     actuator.link_up(Box::new(wire), None);

@@ -240,11 +240,11 @@ fn s16_allowed_motion_goes_on_until_a_command_that_is_not_allowed() {
 
 #[test]
 fn s16_an_allowed_command_hides_no_motion_that_may_still_go_on() {
-    for (tool, is_answered) in [(1, true), (0, false)] {
+    for (tool, is_answered, is_resumable) in [(1, true, true), (0, false, true), (0, true, false)] {
         let mut bench = Bench::new([spec(50)]);
         let (bumper, run) = (bench.satisfied(None, OnTrip::End), bench.begin(0, 1000));
         bench.drive(run, A);
-        bench.machine.command(run, A, &CommandSpec { tool, ..bench.allowed(bumper) }).unwrap();
+        bench.machine.command(run, A, &CommandSpec { tool, is_resumable, ..bench.allowed(bumper) }).unwrap();
         assert!(!is_answered || bench.machine.answered(run, A));
         bench.read(bumper, OPEN);
         assert_eq!(bench.stops, [(0, A)]);
@@ -385,6 +385,35 @@ fn s16_a_first_command_that_waits_is_ended_by_the_estop_and_by_its_other_interlo
         }
         let cut = if by_estop { Cut::Estop } else { Cut::Interlock(near) };
         assert_eq!([run, idle].map(|run| bench.machine.cut_of(run)), [Some(cut), None]);
+    }
+}
+
+#[test]
+fn s7_s16_a_run_that_waits_is_ended_by_a_stop_of_its_actuator_and_by_a_higher_run_that_must_wait_too() {
+    for has_moved in [true, false] {
+        for (priority, id, is_stop, cut) in [
+            (2, A, false, Some(Cut::Preempted(A))),
+            (1, A, false, None),
+            (0, A, false, None),
+            (2, B, false, None),
+            (0, A, true, Some(Cut::Cancelled)),
+            (0, B, true, None),
+        ] {
+            let mut bench = Bench::new([spec(50), spec(50)]);
+            let (bumper, run, other) =
+                (bench.satisfied(None, WAIT), bench.begin(1, 1000), bench.begin(priority, 1000));
+            if has_moved {
+                bench.send(run, A, bench.resumable());
+            }
+            bench.read(bumper, OPEN);
+            assert!(has_moved || matches!(bench.command(run, A), Err(Refusal::Suspended)));
+            if is_stop {
+                bench.machine.request_stop(other, id);
+            } else {
+                assert_eq!(bench.command(other, id).is_ok(), id == B);
+            }
+            assert_eq!([run, other].map(|run| bench.machine.cut_of(run)), [cut, None]);
+        }
     }
 }
 

@@ -342,7 +342,7 @@ impl World {
                     *answer_by = None;
                     let commands = &mut self.devices[device].commands;
                     let last = commands.pop().unwrap();
-                    commands.retain(|earlier| earlier.tool != last.tool);
+                    commands.retain(|earlier| earlier.tool != last.tool || !last.is_resumable);
                     commands.push(last);
                 }
             }
