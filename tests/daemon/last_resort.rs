@@ -336,11 +336,13 @@ fn s6_as_process_1_the_guard_outlives_the_runtime_and_signals_and_exit_codes_pas
         if crashes {
             // A guard that is slow to be scheduled still gets its turn.
             let runtime = children_of(init)[0];
-            let guard = children_of(runtime)[0];
-            signal(guard, Signal::SIGSTOP);
+            // It is held as a debugger would, since the runtime's death wakes it from `SIGSTOP`.
+            let guard = nix::unistd::Pid::from_raw(children_of(runtime)[0].cast_signed());
+            nix::sys::ptrace::attach(guard).unwrap();
+            nix::sys::wait::waitpid(guard, None).unwrap();
             signal(runtime, Signal::SIGKILL);
             wait_until("the runtime to be reaped", || !children_of(init).contains(&runtime));
-            signal(guard, Signal::SIGCONT);
+            nix::sys::ptrace::detach(guard, None).unwrap();
         } else {
             signal(init, Signal::SIGTERM);
         }
