@@ -120,11 +120,63 @@ fn s14_a_hold_that_fails_between_laps_is_not_started_again() {
     let mut entry = belt.entry();
     (entry["config"]["holdMs"], entry["config"]["fault"]) = (json!(60_000), json!("^JAM"));
     let home = wired(&json!({ "belt": entry }));
-    home.skill_of("run", &[MOVES, "# Repeat: 3s"], &["$ belt.drive speed=1"]);
+    home.skill_of("run", &[MOVES, "# Repeat: 1h"], &["$ belt.drive speed=1"]);
     let _daemon = serve(&home);
     home.execute("run").exited(0);
     belt.send("JAM\n");
     let refused = wait_for_fire(&home, |fire| fire["state"] == "rejected");
     assert!(refused["reason"].as_str().unwrap().contains("hold of the last lap"), "{refused}");
     assert_eq!(drives(&belt), 1);
+}
+
+/// A belt that stays on for a minute after each lap. Its skill does `first`, and then drives.
+fn held_belt(first: &str) -> (Device, Home) {
+    let belt = Device::motor();
+    let mut entry = belt.entry();
+    (entry["config"]["holdMs"], entry["config"]["fault"]) = (json!(60_000), json!("^JAM"));
+    let home = wired(&json!({ "belt": entry }));
+    let ops = ["$ state.add key=laps by=1 -> LAP", first, "$ belt.drive speed=1"];
+    home.skill_of("run", &[MOVES, "# Repeat: 5ms"], &ops);
+    (belt, home)
+}
+
+#[test]
+fn s14_a_hold_that_fails_during_the_next_lap_cancels_that_lap() {
+    let (belt, home) =
+        held_belt("$ math.calc expr=\"(${LAP} - 1) * 15000 + 1\" -> MS\n    $ clock.sleep ms=${MS}");
+    let _daemon = serve(&home);
+    home.execute("run").exited(0);
+    wait_until("the second lap", || ask(&home, &["state"])["laps"] == 2);
+    belt.send("JAM\n");
+    wait_for_fire(&home, |fire| fire["lap"] == 2 && fire["errors"][0]["class"] == "RunCancelled");
+    assert_ended(&home, &belt);
+    assert_eq!(drives(&belt), 1);
+}
+
+#[test]
+fn a_lap_that_fails_before_its_first_command_stops_what_the_last_lap_left_moving() {
+    let (belt, home) = held_belt("$ math.calc expr=\"1 / (2 - ${LAP})\"");
+    let _daemon = serve(&home);
+    home.execute("run").exited(0);
+    belt.assert_received(&["STOP", "DRIVE 1", "STOP"]);
+}
+
+#[test]
+fn deleting_the_skill_between_laps_ends_its_series_at_once() {
+    let device = Device::motor();
+    let home = patrol(&device, "1h");
+    let _daemon = serve(&home);
+    home.execute("patrol").exited(0);
+    std::fs::remove_file(home.path().join("skills/patrol.skill.md")).unwrap();
+    assert_ended(&home, &device);
+}
+
+#[test]
+fn s14_a_child_that_fails_unread_ends_a_series_that_moves_nothing() {
+    let home = Home::new();
+    home.skill_of("divide", &[], &["$ math.calc expr=\"1 / 0\""]);
+    home.skill_of("again", &["# Repeat: 5ms"], &["execute_skill(name=\"divide\")"]);
+    let _daemon = serve(&home);
+    home.execute("again").exited(1).says(&["the skill `divide` failed"]);
+    assert_eq!(status(&home)["runs"], json!([]));
 }

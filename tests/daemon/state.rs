@@ -129,3 +129,14 @@ fn approve_and_compile_show_what_repeats_retries_and_writes_state() {
     home.run(&["trace", fires(&home)[0]["trace_id"].as_str().unwrap()])
         .says(&["count, attempt 2 of 3", "only-read"]);
 }
+
+#[test]
+fn s14_a_write_that_times_out_is_an_uncertain_effect_even_under_a_fallback() {
+    let home = counter();
+    home.execute("count").exited(0);
+    home.skill_of("hurry", &[MOVES], &["$ state.add key=trips by=1 timeout=100ms -> N (fallback: 0)"]);
+    let database = rusqlite::Connection::open(home.path().join("state.db")).unwrap();
+    database.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let result = home.run(&["execute", "hurry", "--json"]).json();
+    assert_eq!(result["uncertain_effects"][0]["op"], "state.add", "{result:#}");
+}

@@ -399,6 +399,7 @@ async fn open_for_work(
     let followed = host.clone();
     host.tasks.spawn(async move { followed.runs.incidents.follow().await });
     host.tasks.spawn(Arc::clone(&host.operator).latch_interlock_estops());
+    host.tasks.spawn(Arc::clone(&host.runs).end_interrupted_series());
     if host.runs.records.journal.is_some() {
         recovery::take_charge(&host.setup, host.role, &host.faults, &host.tasks).await;
     }
@@ -418,6 +419,12 @@ async fn open_for_work(
     host.traces().event_ids().await;
     let watcher =
         inotify.and_then(|inotify| SkillWatcher::new(inotify, host.wiring().skill_folder().to_owned()));
+    let (runs, mut skills) = (Arc::clone(&host.runs), host.triggers.changes());
+    host.tasks.spawn(async move {
+        while skills.changed().await.is_ok() {
+            runs.end_series_of_withdrawn_skills().await;
+        }
+    });
     let watched = host.clone();
     host.triggers.refresh();
     host.tasks.spawn(async move {

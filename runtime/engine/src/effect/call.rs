@@ -116,8 +116,10 @@ impl<'a> Frame<'_, 'a> {
         let answer = window.wait(&call.label, connector.call(self.request(call, args))).await;
         let answer = match &answer {
             _ if read_only => answer,
-            // A device may have acted, whatever a fallback then makes of the error (S14).
-            Err(_) | Ok(Err(ConnectorError::Unanswered(_))) if entry.is_device => {
+            // A device may have acted, and a write may still be stored, whatever a fallback then makes of the error (S14).
+            Err(_) | Ok(Err(ConnectorError::Unanswered(_)))
+                if entry.is_device || writes_state(call, self.session.setup) =>
+            {
                 self.session.uncertain.push(UncertainEffect::issued("$", &call.label));
                 answer
             }

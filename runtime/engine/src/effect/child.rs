@@ -51,7 +51,9 @@ impl Frame<'_, '_> {
             };
             let own_error = result.errors.first().map(|error| error.message.clone());
             let value = accept(envelope(result), &name, self.session.setup.limits)?;
-            if let Some(cause) = own_error.filter(|_| self.session.reaches_device) {
+            // A series must not go on for ever around a failure that nobody hears of.
+            let repeats = self.session.request.skill.program.repeat.is_some();
+            if let Some(cause) = own_error.filter(|_| self.session.reaches_device || repeats) {
                 self.expect_read(slot, failure(&name, &cause));
             }
             Ok(value)

@@ -102,6 +102,7 @@ impl Runs {
             holds: Mutex::default(),
             failed: Mutex::default(),
             interlock_estop: Default::default(),
+            hold_interrupted: Default::default(),
             interrupted: Mutex::default(),
             safety: safety.clone(),
             wiring: Arc::clone(&setup.wiring),
@@ -312,9 +313,28 @@ impl Runs {
         self.enqueue(&mut state, lap).map(drop)
     }
 
+    /// The current lap of each series.
+    pub(super) fn laps(&self) -> Vec<Arc<Job>> {
+        let state = self.state();
+        state
+            .queue
+            .places()
+            .iter()
+            .map(|place| &place.run.job)
+            .filter(|job| job.lap().is_some())
+            .cloned()
+            .collect()
+    }
+
     /// Lets no further lap start, of any series that has begun. A lap that is running goes on.
     pub(super) fn end_series(&self, rejection: &Rejection) {
-        for place in self.state().queue.places_mut().filter(|place| place.run.job.lap().is_some()) {
+        self.end_series_where(|_| true, rejection);
+    }
+
+    /// [`Runs::end_series`], for those whose current lap `chosen` picks.
+    pub(super) fn end_series_where(&self, chosen: impl Fn(&Job) -> bool, rejection: &Rejection) {
+        let is_chosen = |job: &Job| job.lap().is_some() && chosen(job);
+        for place in self.state().queue.places_mut().filter(|place| is_chosen(&place.run.job)) {
             place.run.series_end.get_or_insert_with(|| rejection.clone());
             if place.run.job.laps_before > 0 {
                 place.run.tell(Err(rejection.clone()));

@@ -31,7 +31,9 @@ pub(crate) struct Incidents {
     pub(super) failed: Mutex<BTreeMap<String, FailedHold>>,
     /// For each actuator, the last run whose hold was ended by something that nobody ordered.
     pub(super) interrupted: Mutex<BTreeMap<String, String>>,
-    /// Tells the operator that an interlock has engaged the e-stop, whose file must now be written.
+    /// Tells of a change to `interrupted`.
+    pub(super) hold_interrupted: Notify,
+    /// Tells `Operator` that an interlock has engaged the e-stop, whose file must now be written.
     pub(super) interlock_estop: Notify,
     pub(super) safety: Safety,
     pub(super) wiring: Arc<Wiring>,
@@ -151,16 +153,21 @@ impl Incidents {
             let name = self.safety.actuator_name(open.hold.actuator);
             let is_moving = |state| matches!(state, ActuatorState::Held | ActuatorState::Armed);
             if !actuators.iter().any(|actuator| actuator.name == name && is_moving(actuator.state)) {
-                lock(&self.interrupted).insert(name.to_string(), open.run.run_id.clone());
+                self.note_interrupted(name.to_string(), open.run.run_id.clone());
             }
         }
+    }
+
+    fn note_interrupted(&self, actuator: String, run_id: String) {
+        lock(&self.interrupted).insert(actuator, run_id);
+        self.hold_interrupted.notify_one();
     }
 
     fn record(self: &Arc<Self>, incident: &Incident, hold: Option<OpenHold>) {
         let actuator = self.safety.actuator_name(incident.stop.actuator).to_string();
         let (mut trace, entry) = match hold {
             Some(OpenHold { run, trace, entry, .. }) => {
-                lock(&self.interrupted).insert(actuator.clone(), run.run_id);
+                self.note_interrupted(actuator.clone(), run.run_id);
                 (trace, entry)
             }
             None => {

@@ -45,6 +45,9 @@ impl Runs {
         };
         let mut finished = self.finish(&job, ran.await, entry.clone());
         let is_clean = finished.executed.result.is_clean();
+        if !is_clean {
+            self.end_holds_of_series(&job, finished.rejection.as_ref());
+        }
         finished.executed.repetition = match self.leave_queue(&job, is_clean) {
             true => Some(Repetition::Continues),
             false if !is_clean || job.mechanical || job.skill.header().repeat.is_none() => None,

@@ -85,7 +85,7 @@ impl Operator {
             tracing::warn!("the e-stop is engaged");
         }
         let latched =
-            self.write_latch(Home::estop_latch, |operator, _| operator.store_if_held(LatchKind::Estop));
+            self.write_latch(Home::estop_latch, |operator, _| operator.store_if_engaged(LatchKind::Estop));
         async { latched.await.map_err(explain("the e-stop is engaged, but a restart would release it")) }
     }
 
@@ -99,14 +99,14 @@ impl Operator {
         }
     }
 
-    /// Writes the latch's file if the latch holds. The caller holds `writing`.
-    fn store_if_held(&self, kind: LatchKind) -> io::Result<()> {
+    /// Writes the latch's file if the latch is engaged. The caller holds `writing`.
+    fn store_if_engaged(&self, kind: LatchKind) -> io::Result<()> {
         let home = &self.home;
-        let (holds, latch, fault) = match kind {
+        let (is_engaged, latch, fault) = match kind {
             LatchKind::Estop => (self.safety.status().estop, home.estop_latch(), ESTOP_NOT_STORED),
             LatchKind::Pause => (self.runs.is_paused(), home.pause_latch(), PAUSE_NOT_STORED),
         };
-        let stored = if holds { store_latch(home, &latch) } else { Ok(()) };
+        let stored = if is_engaged { store_latch(home, &latch) } else { Ok(()) };
         self.faults.set(fault, stored.as_ref().err());
         stored
     }
@@ -134,7 +134,8 @@ impl Operator {
     /// Writes the files of the latches that hold, since only an order releases one. Returns whether it could.
     pub(crate) fn store_latches(&self) -> bool {
         let _writing = lock(&self.writing);
-        let (estop, pause) = (self.store_if_held(LatchKind::Estop), self.store_if_held(LatchKind::Pause));
+        let (estop, pause) =
+            (self.store_if_engaged(LatchKind::Estop), self.store_if_engaged(LatchKind::Pause));
         estop.and(pause).is_ok()
     }
 
@@ -155,13 +156,13 @@ impl Operator {
             drop(counts);
             // An interlock has tripped since the look above.
             if operator.safety.status().estop {
-                operator.store_if_held(LatchKind::Estop)?;
+                operator.store_if_engaged(LatchKind::Estop)?;
                 return Err(io::Error::other("it was engaged again meanwhile"));
             }
             tracing::info!("the e-stop is released");
             // A file that was made during the release has been passed over.
             operator.obey_latches();
-            operator.store_if_held(LatchKind::Estop)
+            operator.store_if_engaged(LatchKind::Estop)
         });
         released.await.map_err(explain("the e-stop stays engaged"))
     }
@@ -183,7 +184,7 @@ impl Operator {
         self.set_paused(true);
         self.write_latch(Home::pause_latch, |operator, _| {
             operator.set_paused(true);
-            operator.store_if_held(LatchKind::Pause)
+            operator.store_if_engaged(LatchKind::Pause)
         })
     }
 
@@ -196,7 +197,7 @@ impl Operator {
             latch.release()?;
             operator.set_paused(false);
             operator.obey_latches();
-            operator.store_if_held(LatchKind::Pause)
+            operator.store_if_engaged(LatchKind::Pause)
         });
         released.await.map_err(explain("triggers stay paused"))
     }

@@ -15,11 +15,14 @@ use super::job::{Job, Origin};
 use super::lifecycle::Verdict;
 use super::request::Rejection;
 use crate::home::clock;
+use crate::skills::catalog::CompiledSkill;
 
 /// The bits of a run's id that every lap of a series shares: the last group of its digits, which are random.
 const SERIES_BITS: u128 = (1 << 48) - 1;
 
 pub(super) const ESTOP_ENDS_SERIES: Rejection = Rejection::RepeatEnded("the e-stop was engaged");
+const HOLD_ENDS_SERIES: Rejection =
+    Rejection::RepeatEnded("a fault or an interlock has ended the hold of the last lap");
 
 /// Whether two run ids are those of laps of one series. So an id still cancels its series after its own lap has ended.
 pub(super) fn is_same_series(one: &str, other: &str) -> bool {
@@ -67,26 +70,67 @@ impl Runs {
             renewed = renewed => renewed,
         };
         if let Err(rejection) = renewed.and_then(|lap| self.admit_lap(lap, &mut verdict)) {
+            self.end_holds_of_series(&job, Some(&rejection));
             self.finish(&job.fired_now(), Err(rejection), None);
             self.rearrange(|queue| queue.remove(&job.id));
             self.changed();
         }
     }
 
-    /// The lap with its skill as it is now, which must still be approved, and must still repeat.
+    /// The lap with its skill as it is now.
     async fn renew(&self, job: &Job) -> Result<Job, Rejection> {
-        let skill = self.setup.catalog.get_whole(job.skill.name()).await?;
-        skill.check_approved()?;
-        if skill.header().repeat.is_none() {
-            return Err(Rejection::RepeatEnded("the skill no longer has `# Repeat:`"));
-        }
+        let skill = self.repeating_skill(job).await?;
         if self.safety.status().estop {
             return Err(ESTOP_ENDS_SERIES);
         }
-        if self.incidents.was_hold_interrupted(|run_id| is_same_series(run_id, &job.id)) {
-            return Err(Rejection::RepeatEnded("a fault or an interlock has ended the hold of the last lap"));
+        if self.has_lost_hold(job) {
+            return Err(HOLD_ENDS_SERIES);
         }
         Ok(Job { needs: self.links.needs_of(&skill), skill, ..job.fired_now() })
+    }
+
+    /// The lap's skill as it is now, which must still be approved, and must still repeat.
+    async fn repeating_skill(&self, job: &Job) -> Result<Arc<CompiledSkill>, Rejection> {
+        let skill = self.setup.catalog.get_whole(job.skill.name()).await?;
+        skill.check_approved()?;
+        match skill.header().repeat {
+            Some(_) => Ok(skill),
+            None => Err(Rejection::RepeatEnded("the skill no longer has `# Repeat:`")),
+        }
+    }
+
+    fn has_lost_hold(&self, job: &Job) -> bool {
+        self.incidents.was_hold_interrupted(|run_id| is_same_series(run_id, &job.id))
+    }
+
+    /// Call this when the skills have changed. Otherwise a skill that is disabled, edited and approved again within one
+    /// gap would start with nobody having asked for it.
+    pub(crate) async fn end_series_of_withdrawn_skills(&self) {
+        for lap in self.laps() {
+            if let Err(rejection) = self.repeating_skill(&lap).await {
+                self.end_series_where(|job| is_same_series(&job.id, &lap.id), &rejection);
+            }
+        }
+    }
+
+    /// Ends each series whose hold a fault or an interlock stops, for as long as it is polled. A lap that is already
+    /// running is cancelled, since it would start the machine again (S14, S16).
+    pub(crate) async fn end_interrupted_series(self: Arc<Self>) {
+        loop {
+            self.incidents.hold_interrupted.notified().await;
+            for lap in self.laps().into_iter().filter(|lap| self.has_lost_hold(lap)) {
+                self.end_series_where(|job| is_same_series(&job.id, &lap.id), &HOLD_ENDS_SERIES);
+                self.cancel(&lap.id);
+            }
+        }
+    }
+
+    /// Stops what earlier laps have left moving, once `lap` has failed or has met `rejection`.
+    pub(super) fn end_holds_of_series(&self, lap: &Job, rejection: Option<&Rejection>) {
+        // A pause stops nothing. A cancel has ended the holds itself, unless a new start is about to take them over.
+        if lap.lap().is_some() && !matches!(rejection, Some(Rejection::Paused | Rejection::Cancelled)) {
+            self.incidents.cancel_holds(|run| is_same_series(&run.run_id, &lap.id));
+        }
     }
 }
 

@@ -377,7 +377,7 @@ impl Rejection {
         }
     }
 
-    /// Whether something is broken, so that this counts as a failed run, and not as one that was turned away.
+    /// Whether something is broken, so that this counts as a failed run, and not as one that was refused.
     pub(super) fn is_failure(&self) -> bool {
         matches!(self, Self::Skill(Unrunnable::Flawed { .. }) | Self::Unreachable { .. } | Self::Unjournalled)
     }

@@ -54,7 +54,7 @@ pub(super) fn bytes_of(message: &Received) -> usize {
 pub(super) struct Inbox {
     capacity: usize,
     state: Mutex<State>,
-    posted: Notify,
+    pushed: Notify,
 }
 
 #[derive(Default)]
@@ -70,11 +70,11 @@ struct State {
 impl Inbox {
     pub(super) fn new(largest_message: usize) -> Self {
         let capacity = CAPACITY_BYTES.max(largest_message.saturating_mul(2));
-        Self { capacity, state: Mutex::default(), posted: Notify::new() }
+        Self { capacity, state: Mutex::default(), pushed: Notify::new() }
     }
 
     /// A full inbox gives the message back.
-    pub(super) fn post(&self, queued: Queued) -> Result<(), Received> {
+    pub(super) fn push(&self, queued: Queued) -> Result<(), Received> {
         let mut state = lock(&self.state);
         if state.bytes + queued.bytes() > self.capacity {
             return Err(queued.message);
@@ -82,7 +82,7 @@ impl Inbox {
         state.bytes += queued.bytes();
         state.messages.push_back(queued);
         drop(state);
-        self.posted.notify_one();
+        self.pushed.notify_one();
         Ok(())
     }
 
@@ -92,7 +92,7 @@ impl Inbox {
             if let Some(queued) = lock(&self.state).take() {
                 return queued;
             }
-            self.posted.notified().await;
+            self.pushed.notified().await;
         }
     }
 

@@ -230,7 +230,7 @@ impl Link<'_> {
             None if message.retained => return,
             None => Purpose::Plant,
         };
-        match fleet.inbox.post(Queued { purpose, message, since, arrival: self.host.runs.arrival() }) {
+        match fleet.inbox.push(Queued { purpose, message, since, arrival: self.host.runs.arrival() }) {
             Err(message) if fleet.outgoing.has_room() => {
                 let id = (purpose != Purpose::Plant).then(|| id_of(&message)).flatten();
                 let refusal = Refusal::new("full", "too many messages are waiting on this robot");
