@@ -233,8 +233,10 @@ const IN_ONE_TARGET: &[(&str, &str, &str)] = &[
     ("# Deadline: 300ms\n# Autonomous: true", "$ base.drive speed=1\n$ clock.sleep ms=250", "deadline-too-short"),
     ("", "foreach I in [1, 2]:\n  $ clock.sleep ms=1000", "deadline-too-short"),
     ("", "if ${NOW}:\n  $ clock.sleep ms=9000\n$ clock.sleep ms=9000 timeout=1", ""),
-    ("# Autonomous: true", "execute_skill(name=\"look\") -> R\n$ base.drive speed=1", "motion-after-unchecked-child"),
-    ("", "execute_skill(name=\"look\")\nexecute_skill(name=\"roll\")", "motion-after-unchecked-child"),
+    ("# Autonomous: true", "execute_skill(name=\"look\") -> R\n$ base.drive speed=1\nemit(text=\"${R.errors}\")", "motion-after-unchecked-child"),
+    ("# Autonomous: true", "execute_skill(name=\"look\") -> R\n$ base.drive speed=1", ""),
+    ("", "execute_skill(name=\"look\") -> R\nexecute_skill(name=\"roll\")\nemit(text=\"${R.errors}\")", "motion-after-unchecked-child"),
+    ("", "execute_skill(name=\"look\")\nexecute_skill(name=\"roll\")", ""),
     ("# Autonomous: true", "execute_skill(name=\"look\") -> R\nif not ${R.errors}:\n  $ base.drive speed=1", ""),
     ("", "execute_skill(name=\"look\")\n$ base.stop", ""),
 ];

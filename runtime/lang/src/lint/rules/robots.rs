@@ -1,5 +1,6 @@
 //! What matters when a skill moves a machine.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use super::composition::named_skill;
@@ -27,7 +28,7 @@ pub(super) const RULES: &[Rule] = &[
     warning(
         "motion-after-unchecked-child",
         after_unchecked_child,
-        "Motion after a child skill whose errors nothing reads.",
+        "Motion after a child skill whose errors are read only after that motion.",
     ),
 ];
 
@@ -134,8 +135,13 @@ fn arms(op: &Op, environment: &Environment) -> Option<Duration> {
     }
 }
 
-/// A child's errors stay in its result unless it has a fallback, so its parent goes on as if all were well.
+/// A parent goes on from a child's failure while a later line may still read the errors. If none does, the parent fails
+/// at once, and nothing more moves.
 fn after_unchecked_child(subject: &Subject<'_>, report: &mut Report) {
+    let in_output = subject.skill.template.iter().flat_map(|text| text.references());
+    let all = subject.references().map(|(_, reference)| reference).chain(in_output);
+    let with_errors_read: HashSet<&str> =
+        all.filter(|it| it.path.iter().any(|field| field == "errors")).map(|it| it.root.as_str()).collect();
     // The children since the last finding, by the variable that holds each result.
     let mut unchecked = indexmap::IndexMap::new();
     for site in subject.skill.run_order().into_iter().flat_map(sites).filter(|site| !site.is_in_handler) {
@@ -151,8 +157,10 @@ fn after_unchecked_child(subject: &Subject<'_>, report: &mut Report) {
             unchecked.clear();
         }
         if let (OpKind::ExecuteSkill { name, .. }, None) = (&site.op.kind, &site.op.fallback) {
-            unchecked
-                .insert(site.op.binding.as_ref().map(|binding| binding.value.as_str()), quoted(&name.text));
+            let binding = site.op.binding.as_ref().map(|binding| binding.value.as_str());
+            if with_errors_read.contains(binding.unwrap_or(&site.target.name.value)) {
+                unchecked.insert(binding, quoted(&name.text));
+            }
         }
     }
 }
