@@ -8,6 +8,7 @@ mod bridge;
 mod conformance;
 mod daemon;
 mod editors;
+mod examples;
 mod field;
 mod fleet;
 mod input;

@@ -3,9 +3,12 @@
 //!
 //! It runs the device code of `firmware-bridge` on simulated pins. What its [`Body`] reports is read from those
 //! pins, not from the device, so a test can judge a stop without trusting either end of the link.
+//!
+//! [`Devices`] are simpler machines, such as a lift or a valve, which are described by data.
 
 mod body;
 mod cable;
+mod devices;
 mod mqtt;
 mod physics;
 mod pty;
@@ -15,6 +18,7 @@ mod world;
 
 pub use body::Body;
 pub use cable::{Cable, Way};
+pub use devices::{Description, Devices, Values};
 pub use mqtt::{MQTT_WATCHDOG, MqttRobot};
 pub use physics::{Power, State};
 pub use pty::Pty;

@@ -290,7 +290,7 @@ fn assemble(
         if moves { Interlocks::declare(&setup, &connectors, &safety)? } else { Interlocks::default() };
     let engine = execution::engine(&setup, role, &connectors, &interlocks, &context)?;
 
-    let alerts = Arc::new(Alerts::new(settings.supervisor_skill.clone()));
+    let alerts = Arc::new(Alerts::new(settings.supervisor_skill.clone(), settings.supervise_all_runs));
     #[cfg(feature = "web")]
     let counters = Arc::<crate::diagnostics::metrics::Counters>::default();
     let observers = Observers::new(vec![

@@ -8,6 +8,7 @@ use skillrt_host::skills::Setup;
 use skillrt_host::skills::approval::KeyFiles;
 use skillrt_host::{HostRuntime, Mode};
 
+use super::sim;
 use crate::context::Context;
 use crate::exit::{Exit, Failure, Outcome};
 use crate::output;
@@ -17,7 +18,7 @@ const RETRY: Duration = Duration::from_millis(50);
 
 /// Run unattended: fire triggers, supervise, and serve commands, MCP and events
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  skillrt serve --port 7878")]
+#[command(after_help = "Example:\n  skillrt serve --port 7878\n  skillrt serve --sim")]
 pub(crate) struct Args {
     /// The port to listen on; 0 takes a free one [default: 7878]
     #[arg(long, value_name = "N")]
@@ -31,6 +32,9 @@ pub(crate) struct Args {
     /// The settings file, in place of the home's skillscript.config.json
     #[arg(long, value_name = "PATH")]
     config: Option<PathBuf>,
+    /// Also run the home's simulated devices, as `skillrt sim` does. It is refused if any other device is wired
+    #[arg(long)]
+    sim: bool,
 }
 
 pub(crate) fn run(args: Args, context: &Context) -> Outcome {
@@ -45,7 +49,7 @@ pub(super) fn serve(args: Args, dashboard: bool, context: &Context) -> Outcome {
 }
 
 fn serve_until_signal(args: Args, dashboard: bool, context: &Context) -> Outcome {
-    let Args { port, host, connectors, config } = args;
+    let Args { port, host, connectors, config, sim } = args;
     let settings = Settings::load(Home::locate()?, &Flags { config, connectors, host, port, dashboard })?;
     settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     if settings.policy.secured && KeyFiles::of(&settings).provision()? {
@@ -54,6 +58,8 @@ fn serve_until_signal(args: Args, dashboard: bool, context: &Context) -> Outcome
     let setup = Setup::load(settings)?;
     setup.check_ceiling()?;
     let ownership = take(&setup.settings.home)?;
+    // The devices outlast the runtime, so that they confirm its last stops.
+    let _simulation = sim.then(|| sim::Running::for_daemon(&setup)).transpose()?;
     let runtime = HostRuntime::start(setup, Mode::Daemon(ownership))?;
     let url = listen(&runtime)?;
     let host = runtime.host().clone();

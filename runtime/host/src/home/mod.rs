@@ -8,6 +8,7 @@ pub mod interlocks;
 mod paths;
 pub mod sensing;
 pub mod settings;
+pub mod simulation;
 pub mod starter;
 mod tasks;
 pub mod watches;

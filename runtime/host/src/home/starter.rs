@@ -1,4 +1,4 @@
-//! The starter home that `init` writes.
+//! The starter home and the examples that `init` writes.
 
 use std::fs;
 use std::io::{self, Write};
@@ -9,6 +9,26 @@ use super::settings::{ConfigError, Settings};
 macro_rules! embedded {
     ($($path:literal),* $(,)?) => {
         &[$(($path, include_str!(concat!("../../../../config/starter/", $path)))),*]
+    };
+}
+
+/// Embeds the example in `config/examples/$name`: its settings, and each skill with its cases.
+macro_rules! example {
+    ($name:literal, $first:literal, [$($other:literal),*], [$($skill:literal),*]) => {
+        Example {
+            name: $name,
+            first_skill: $first,
+            settings: &[
+                example!(@file $name, "connectors.json"),
+                example!(@file $name, "skillscript.config.json"),
+                $(example!(@file $name, $other)),*
+            ],
+            skills: &[$(example!(@file $name, concat!("skills/", $skill, ".skill.md"))),*],
+            cases: &[$(example!(@file $name, concat!("skills/", $skill, ".test.json"))),*],
+        }
+    };
+    (@file $name:literal, $path:expr) => {
+        ($path, include_str!(concat!("../../../../config/examples/", $name, "/", $path)))
     };
 }
 
@@ -39,6 +59,55 @@ pub(crate) const CASES: &[File] = embedded![
     "skills/runaway.test.json",
     "skills/where.test.json",
 ];
+
+/// A whole machine, which runs on simulated devices.
+#[derive(Debug)]
+pub struct Example {
+    /// What `init --example` calls it.
+    pub name: &'static str,
+    /// A skill to try first.
+    pub first_skill: &'static str,
+    settings: &'static [File],
+    pub(crate) skills: &'static [File],
+    pub(crate) cases: &'static [File],
+}
+
+/// Every example.
+pub static EXAMPLES: &[Example] = &[
+    example!("amr", "square", [], ["charge", "dock", "forward", "go-to", "patrol", "square", "turn-to"]),
+    example!(
+        "packing-cell",
+        "pick",
+        ["sim.json"],
+        ["move-to", "pick", "place", "ready", "run-belt", "show-red"]
+    ),
+    example!("greenhouse", "water", [".env", "sim.json"], ["heat", "water"]),
+];
+
+impl Example {
+    /// Writes the example's settings. It writes nothing to a home that has different ones, where the example's skills
+    /// would run without its interlocks, or on real devices that have the same names.
+    pub(crate) fn write_settings(&self, settings: &Settings) -> Result<Installed, ConfigError> {
+        let root = settings.home.root();
+        let differs = |(path, text): &&File| {
+            let path = root.join(path);
+            path.symlink_metadata().is_ok() && !fs::read_to_string(path).is_ok_and(|found| found == *text)
+        };
+        let named = settings.paths.connectors_named.then(|| settings.paths.connectors.clone());
+        if let Some(file) =
+            named.or_else(|| self.settings.iter().find(differs).map(|(path, _)| root.join(path)))
+        {
+            let cause = format!("this is not the file of the example {}, so nothing was written", self.name);
+            return Err(ConfigError::new(file.display(), cause, "set SKILLSCRIPT_HOME to a new folder"));
+        }
+        fs::create_dir_all(root).map_err(|error| unwritable(root, error))?;
+        let mut installed = Installed { home: root.to_owned(), ..Installed::default() };
+        for (path, text) in self.settings {
+            installed.note(path, create(&root.join(path), text)?);
+        }
+        Ok(installed)
+    }
+}
 
 /// What `init` did.
 #[derive(Debug, Default, serde::Serialize)]

@@ -30,7 +30,7 @@ pub(crate) struct Incidents {
     /// later run has commanded the actuator.
     pub(super) failed: Mutex<BTreeMap<String, FailedHold>>,
     /// For each actuator, the last run whose hold was ended by something that nobody ordered.
-    pub(super) interrupted: Mutex<BTreeMap<String, String>>,
+    pub(super) interrupted: Mutex<BTreeMap<String, (String, Interruption)>>,
     /// Tells of a change to `interrupted`.
     pub(super) hold_interrupted: Notify,
     /// Tells `Operator` that an interlock has engaged the e-stop, whose file must now be written.
@@ -52,6 +52,13 @@ pub(super) struct OpenHold {
     /// What will be stored if it fails. The journal has the same, in case the process dies.
     trace: TraceRecord,
     entry: Option<JournalEntry>,
+}
+
+/// What has ended a hold before its time.
+#[derive(Clone, Copy)]
+pub(super) enum Interruption {
+    Fault,
+    Interlock,
 }
 
 pub(super) struct FailedHold {
@@ -100,10 +107,10 @@ impl Incidents {
         lock(&self.holds).iter().any(|open| open.run.run_id == run_id)
     }
 
-    /// Whether a fault or an interlock has ended the hold of a run whose id `chosen` picks.
-    pub(super) fn was_hold_interrupted(self: &Arc<Self>, chosen: impl Fn(&str) -> bool) -> bool {
+    /// What has interrupted the hold of a run whose id `chosen` picks, if anything has.
+    pub(super) fn hold_interruption(self: &Arc<Self>, chosen: impl Fn(&str) -> bool) -> Option<Interruption> {
         self.take_notices();
-        lock(&self.interrupted).values().any(|run_id| chosen(run_id))
+        lock(&self.interrupted).values().find(|(run_id, _)| chosen(run_id)).map(|(_, cause)| *cause)
     }
 
     /// The run that has left the actuator in a hold.
@@ -153,13 +160,13 @@ impl Incidents {
             let name = self.safety.actuator_name(open.hold.actuator);
             let is_moving = |state| matches!(state, ActuatorState::Held | ActuatorState::Armed);
             if !actuators.iter().any(|actuator| actuator.name == name && is_moving(actuator.state)) {
-                self.note_interrupted(name.to_string(), open.run.run_id.clone());
+                self.note_interrupted(name.to_string(), open.run.run_id.clone(), Interruption::Interlock);
             }
         }
     }
 
-    fn note_interrupted(&self, actuator: String, run_id: String) {
-        lock(&self.interrupted).insert(actuator, run_id);
+    fn note_interrupted(&self, actuator: String, run_id: String, cause: Interruption) {
+        lock(&self.interrupted).insert(actuator, (run_id, cause));
         self.hold_interrupted.notify_one();
     }
 
@@ -167,7 +174,7 @@ impl Incidents {
         let actuator = self.safety.actuator_name(incident.stop.actuator).to_string();
         let (mut trace, entry) = match hold {
             Some(OpenHold { run, trace, entry, .. }) => {
-                self.note_interrupted(actuator.clone(), run.run_id);
+                self.note_interrupted(actuator.clone(), run.run_id, Interruption::Fault);
                 (trace, entry)
             }
             None => {
@@ -311,7 +318,8 @@ mod tests {
 
         curtain.report(safety.now(), Verdict::Violated("clear = false"));
         curtain.report(safety.now(), Verdict::Satisfied);
-        let interrupted = run_ids.iter().map(|id| incidents.was_hold_interrupted(|run_id| run_id == &**id));
+        let interrupted =
+            run_ids.iter().map(|id| incidents.hold_interruption(|run_id| run_id == &**id).is_some());
         assert_eq!(interrupted.collect::<Vec<_>>(), [true, false]);
     }
 }

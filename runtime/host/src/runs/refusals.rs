@@ -9,6 +9,7 @@ use skillrt_store::RefusedTrigger;
 
 use super::observers::Observers;
 use super::records::Records;
+use super::repeat::ENDED_BY_INTERLOCK;
 use super::request::Rejection;
 use crate::home::settings::Settings;
 use crate::home::{Tasks, lock};
@@ -60,7 +61,9 @@ impl Refusals {
         }
         // Nobody chose these: work was due, and is lost.
         let is_lost = matches!(rejection, Rejection::Late(_) | Rejection::Full);
-        if is_lost && self.is_supervised && self.is_alert_due(skill_name, Instant::now()) {
+        // A trip during a lap fails that lap, so a trip between two laps is told of too. A fault has its own alert.
+        let is_tripped = matches!(rejection, Rejection::RepeatEnded(ENDED_BY_INTERLOCK));
+        if self.is_supervised && (is_tripped || (is_lost && self.is_alert_due(skill_name, Instant::now()))) {
             self.records.store_trigger_failure(
                 skill_name,
                 trigger.clone(),

@@ -11,6 +11,7 @@ use skillrt_contracts::run::Trigger;
 use uuid::Uuid;
 
 use super::admission::Runs;
+use super::incidents::Interruption;
 use super::job::{Job, Origin};
 use super::lifecycle::Verdict;
 use super::request::Rejection;
@@ -21,8 +22,7 @@ use crate::skills::catalog::CompiledSkill;
 const SERIES_BITS: u128 = (1 << 48) - 1;
 
 pub(super) const ESTOP_ENDS_SERIES: Rejection = Rejection::RepeatEnded("the e-stop was engaged");
-const HOLD_ENDS_SERIES: Rejection =
-    Rejection::RepeatEnded("a fault or an interlock has ended the hold of the last lap");
+pub(super) const ENDED_BY_INTERLOCK: &str = "an interlock has ended the hold of the last lap";
 
 /// Whether two run ids are those of laps of one series. So an id still cancels its series after its own lap has ended.
 pub(super) fn is_same_series(one: &str, other: &str) -> bool {
@@ -83,8 +83,8 @@ impl Runs {
         if self.safety.status().estop {
             return Err(ESTOP_ENDS_SERIES);
         }
-        if self.has_lost_hold(job) {
-            return Err(HOLD_ENDS_SERIES);
+        if let Some(rejection) = self.lost_hold(job) {
+            return Err(rejection);
         }
         Ok(Job { needs: self.links.needs_of(&skill), skill, ..job.fired_now() })
     }
@@ -99,8 +99,13 @@ impl Runs {
         }
     }
 
-    fn has_lost_hold(&self, job: &Job) -> bool {
-        self.incidents.was_hold_interrupted(|run_id| is_same_series(run_id, &job.id))
+    /// Why the series ends, if something that nobody ordered has stopped its hold.
+    fn lost_hold(&self, job: &Job) -> Option<Rejection> {
+        let cause = self.incidents.hold_interruption(|run_id| is_same_series(run_id, &job.id))?;
+        Some(Rejection::RepeatEnded(match cause {
+            Interruption::Fault => "a fault has ended the hold of the last lap",
+            Interruption::Interlock => ENDED_BY_INTERLOCK,
+        }))
     }
 
     /// Call this when the skills have changed. Otherwise a skill that is disabled, edited and approved again within one
@@ -118,8 +123,9 @@ impl Runs {
     pub(crate) async fn end_interrupted_series(self: Arc<Self>) {
         loop {
             self.incidents.hold_interrupted.notified().await;
-            for lap in self.laps().into_iter().filter(|lap| self.has_lost_hold(lap)) {
-                self.end_series_where(|job| is_same_series(&job.id, &lap.id), &HOLD_ENDS_SERIES);
+            for lap in self.laps() {
+                let Some(rejection) = self.lost_hold(&lap) else { continue };
+                self.end_series_where(|job| is_same_series(&job.id, &lap.id), &rejection);
                 self.cancel(&lap.id);
             }
         }

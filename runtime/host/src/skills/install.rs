@@ -1,11 +1,11 @@
-//! `skillrt init`: the starter home, with its skills stored and signed.
+//! `skillrt init`: the starter home or an example, with its skills stored and signed.
 
 use skillrt_contracts::store::StoreError;
 
 use super::approval::{KeyError, KeyFiles};
 use super::{Setup, testing};
 use crate::home::settings::{ConfigError, Flags, Settings};
-use crate::home::starter::{self, Installed};
+use crate::home::starter::{self, Example, File, Installed};
 
 /// Why a home could not be made.
 #[derive(Debug, thiserror::Error)]
@@ -24,7 +24,22 @@ pub enum InstallError {
 
 /// Adds to a home what it lacks, and replaces nothing.
 pub fn install(settings: Settings) -> Result<Installed, InstallError> {
-    let (mut installed, skills) = starter::write_settings(&settings)?;
+    let (installed, skills) = starter::write_settings(&settings)?;
+    add_skills(settings, installed, &skills, starter::CASES)
+}
+
+/// As [`install`], for an example. It fails if the home has settings or connectors of its own.
+pub fn install_example(settings: Settings, example: &Example) -> Result<Installed, InstallError> {
+    let installed = example.write_settings(&settings)?;
+    add_skills(settings, installed, example.skills, example.cases)
+}
+
+fn add_skills(
+    settings: Settings,
+    mut installed: Installed,
+    skills: &[File],
+    cases: &[File],
+) -> Result<Installed, InstallError> {
     if settings.policy.secured && KeyFiles::of(&settings).provision()? {
         installed.note(&settings.paths.approval_public_key.display().to_string(), true);
     }
@@ -44,8 +59,7 @@ pub fn install(settings: Settings) -> Result<Installed, InstallError> {
         installed.note(path, is_new);
         // Cases go only beside the file of the skill that they were written for.
         let folder = &setup.settings.paths.skills;
-        let cases =
-            starter::CASES.iter().find(|(cases, _)| *cases == path.replace(".skill.md", testing::SUFFIX));
+        let cases = cases.iter().find(|(cases, _)| *cases == path.replace(".skill.md", testing::SUFFIX));
         if let Some((path, text)) = cases {
             let file = folder.join(path.trim_start_matches("skills/"));
             if file.exists() || (is_new && folder.join(format!("{name}.skill.md")).exists()) {

@@ -41,13 +41,14 @@ const HANDLER_FAULT: &str = "supervisor's handler";
 /// Decides which records the supervisor must hear of, and wakes it once one is stored.
 pub(crate) struct Alerts {
     handler: Option<String>,
+    hears_all_runs: bool,
     stored: Arc<Notify>,
 }
 
 impl Alerts {
-    /// `handler` is `supervisorSkill`.
-    pub(crate) fn new(handler: Option<String>) -> Self {
-        Self { handler, stored: Arc::default() }
+    /// `handler` is `supervisorSkill`, and `hears_all_runs` is `superviseAllRuns`.
+    pub(crate) fn new(handler: Option<String>, hears_all_runs: bool) -> Self {
+        Self { handler, hears_all_runs, stored: Arc::default() }
     }
 }
 
@@ -58,8 +59,8 @@ impl Observer for Alerts {
             // Whoever waits for a run hears of its failure, but a machine that may be moving concerns everyone (S14).
             Subject::Run(job) => {
                 let may_be_moving = trace.safety_stops.iter().any(|stop| stop.confirmed == Some(false));
-                let failed_unattended = trace.outcome() != Outcome::Clean && job.origin == Origin::Trigger;
-                is_supervised && (may_be_moving || failed_unattended)
+                let is_heard = job.origin == Origin::Trigger || (self.hears_all_runs && !job.mechanical);
+                is_supervised && (may_be_moving || (is_heard && trace.outcome() != Outcome::Clean))
             }
             // A plain command may lack the daemon's settings, so the alert is kept whether or not it knows a handler.
             Subject::Incident => trace.trigger.source != SOURCE,

@@ -1,21 +1,17 @@
-//! How `sim set` and `sim show` reach a running robot: a socket in the home, with one line of JSON each way.
+//! How `sim set` and `sim show` reach a running robot, or running devices: a socket in the home, with one line of JSON each way.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, thread};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use skillrt_sim::Body;
-
-use super::world::{Changes, Snapshot};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_LINE_BYTES: u64 = 4096;
+const MAX_LINE_BYTES: u64 = 1 << 20;
 
 /// The socket of the robot that was started with this `--name`.
 pub(super) fn path(home: &Path, name: &str) -> PathBuf {
@@ -27,16 +23,16 @@ pub(super) struct Server(PathBuf);
 
 impl Server {
     /// Replaces the socket of a robot that was killed, and fails if that robot still runs.
-    pub(super) fn start(path: PathBuf, body: Arc<Body>) -> io::Result<Self> {
+    pub(super) fn start<Q: DeserializeOwned, A: Serialize>(
+        path: PathBuf,
+        answer: impl Fn(Q) -> A + Send + 'static,
+    ) -> io::Result<Self> {
         let is_socket = fs::symlink_metadata(&path).is_ok_and(|file| file.file_type().is_socket());
         if is_socket && UnixStream::connect(&path).is_err() {
             fs::remove_file(&path)?;
         }
         let listener = UnixListener::bind(&path)?;
-        let answer = move |client: UnixStream| {
-            receive::<Changes>(&client)?.apply_to(&body);
-            send(&client, &Snapshot::of(&body))
-        };
+        let answer = move |client: UnixStream| send(&client, &answer(receive(&client)?));
         let serve = move || listener.incoming().for_each(|client| drop(client.and_then(&answer)));
         thread::Builder::new().name("sim-socket".into()).spawn(serve)?;
         Ok(Self(path))
@@ -49,8 +45,8 @@ impl Drop for Server {
     }
 }
 
-/// Has the robot at `path` make `changes`, and returns how it is afterwards.
-pub(super) fn ask(path: &Path, changes: &Changes) -> io::Result<Snapshot> {
+/// Has the simulation at `path` make `changes`, and returns how it is afterwards.
+pub(super) fn ask<A: DeserializeOwned>(path: &Path, changes: &impl Serialize) -> io::Result<A> {
     let robot = UnixStream::connect(path)?;
     send(&robot, changes)?;
     receive(&robot)

@@ -8,7 +8,7 @@ use skillrt_sim::{Body, Point};
 use crate::output;
 
 /// What to change. Whatever is not named stays as it is.
-#[derive(clap::Args, Clone, Copy, Default, Deserialize, Serialize)]
+#[derive(clap::Args, Clone, Copy, Default, Deserialize, PartialEq, Serialize)]
 pub(super) struct Changes {
     /// Put something this far in front of the robot
     #[arg(long, value_name = "METRES", value_parser = number_in(0.0..=100.0))]

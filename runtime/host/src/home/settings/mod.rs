@@ -83,6 +83,8 @@ pub struct Settings {
     pub supervisor_skill: Option<String>,
     /// The agent whose id that skill is given.
     pub supervisor_agent: Option<String>,
+    /// Whether the supervisor also hears of a failed run that somebody was waiting for.
+    pub supervise_all_runs: bool,
     /// What was odd and not dangerous.
     pub warnings: Vec<String>,
     file: JsonFile,
@@ -237,6 +239,7 @@ impl Settings {
             time_zone: layers.get("timeZone")?,
             supervisor_skill: layers.get("supervisorSkill")?,
             supervisor_agent: layers.get("supervisorAgent")?,
+            supervise_all_runs: layers.get("superviseAllRuns")?.unwrap_or(false),
             #[cfg(test)]
             schemas: layers.schemas.clone(),
             warnings: layers.finish()?,

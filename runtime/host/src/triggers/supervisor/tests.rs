@@ -9,7 +9,7 @@ const FAILS: &str = "$ missing.tool";
 const TELLS: &str = "emit(text=\"${FAILED_SKILL} failed\")";
 
 fn start(folder: &TempDir, handler: &str) -> Fixture {
-    let fixture = Fixture::start(folder, vec![Arc::new(Alerts::new(Some(HANDLER.to_owned())))]);
+    let fixture = Fixture::start(folder, vec![Arc::new(Alerts::new(Some(HANDLER.to_owned()), false))]);
     fixture.save(HANDLER, handler);
     fixture
 }
