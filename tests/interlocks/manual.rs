@@ -105,8 +105,11 @@ fn s16_the_button_engages_the_estop_until_an_operator_releases_it() {
     run.wait().exited(1).says(&["pressed = true"]);
     assert!(!machine.home.run(&["estop", "--release"]).status.success());
     machine.world.lock().unwrap().is_pressed = false;
+    wait_until("it to clear", || {
+        machine.home.run(&["status", "--json"]).json()["interlocks"][0]["state"] == "clear"
+    });
     machine.home.execute("drive").exited(1).says(&["EmergencyStop"]);
-    wait_until("the release", || machine.home.run(&["estop", "--release"]).status.success());
+    machine.home.run(&["estop", "--release"]).exited(0);
     assert_eq!(machine.base.lines().iter().filter(|line| *line != "STOP").count(), 1);
 }
 

@@ -42,6 +42,7 @@ fn a_watch_fires_once_for_each_change_and_hands_the_skill_its_reading() {
         cell.door.open();
         cell.motor.wait_for(&[ANNOUNCED, "STOP"]);
         observe_for(QUIET);
+        cell.home.run(&["status"]).says(&["WATCH", "fired", "closed = false"]);
         cell.door.close();
         await_state(&cell, "ready");
         cell.door.open();

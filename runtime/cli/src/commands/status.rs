@@ -5,6 +5,7 @@ use skillrt_host::diagnostics::status::{InterlockState, Process, Status};
 use skillrt_host::home::{Home, Role};
 use skillrt_host::runs::RunState;
 use skillrt_host::skills::Setup;
+use skillrt_host::triggers::WatchState;
 
 use crate::context::Context;
 use crate::exit::{Exit, Failure, Outcome};
@@ -77,14 +78,17 @@ fn without_ages(status: &Status) -> Status {
     status.runs.iter_mut().for_each(|run| run.age_ms = 0);
     // A distance or a voltage differs at each reading. The one that trips an interlock is in its `reason`.
     status.interlocks.iter_mut().for_each(|it| (it.last_reading, it.reading_age_ms) = (None, None));
+    status.watches.iter_mut().for_each(|it| (it.reading, it.reading_age_ms) = (None, None));
     status
 }
 
 fn describe(status: &Status) -> Vec<Line> {
     let connectors = (!status.connectors.is_empty()).then(|| connectors(status));
     let interlocks = (!status.interlocks.is_empty()).then(|| interlocks(status));
+    let watches = (!status.watches.is_empty()).then(|| watches(status));
     let runs = (!status.runs.is_empty()).then(|| runs(status));
-    let tables = [overview(status)].into_iter().chain(connectors).chain(interlocks).chain(runs);
+    let tables =
+        [overview(status)].into_iter().chain(connectors).chain(interlocks).chain(watches).chain(runs);
     tables.map(|table| table.lines().collect::<Vec<_>>()).collect::<Vec<_>>().join(&Vec::new())
 }
 
@@ -175,6 +179,26 @@ fn interlocks(status: &Status) -> Table {
             trips.into(),
             interlock.reading_age_ms.map_or_else(|| "-".to_owned(), seconds).into(),
             reading.into(),
+        ]);
+    }
+    table
+}
+
+fn watches(status: &Status) -> Table {
+    let mut table = Table::with_header(["WATCH", "STATE", "EVENT", "RUNS", "AGE", "LAST READING"]);
+    for watch in &status.watches {
+        let state = match watch.state {
+            WatchState::Ready => "ready".into(),
+            WatchState::Fired => "fired".into(),
+            _ => Tone::Warning.on("no reading"),
+        };
+        table.row([
+            (&watch.name).into(),
+            state,
+            (&watch.event).into(),
+            watch.fires.to_string().into(),
+            watch.reading_age_ms.map_or_else(|| "-".to_owned(), seconds).into(),
+            watch.reading.as_deref().unwrap_or("-").into(),
         ]);
     }
     table
