@@ -59,6 +59,16 @@ fn wet_soil_gets_no_water_and_a_leak_closes_both_valves() {
 }
 
 #[test]
+fn the_last_will_of_a_relay_ends_the_watering() {
+    let (house, wire) = greenhouse(Home::new());
+    let mut water = house.home.spawn(&["execute", "water"]);
+    wait_for_valves(&house, &["ON"]);
+    wire.retain("tele/beds/LWT", "Offline");
+    water.wait().exited(1).says(&["Offline"]);
+    house.wait_for_changes("drip.state", &["ON", "OFF"]);
+}
+
+#[test]
 fn the_heater_runs_from_below_twelve_to_fifteen_degrees_each_time() {
     let (house, _) = greenhouse(Home::new());
     wait_until("the daemon to hear the sensor", || {
