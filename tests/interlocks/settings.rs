@@ -49,3 +49,32 @@ fn s10_a_name_that_only_the_device_knows_is_checked_when_its_link_opens_and_latc
     }
     assert_eq!(robot.body().state().distance, 0.0);
 }
+
+#[test]
+fn s10_interlocks_in_the_wrong_place_stop_the_start() {
+    let (motor, interlocks) = (Device::motor(), json!({ "door": door_interlock(json!({})) }));
+    let misplaced = Home::wired(&json!({ "motor": motor.entry(), "interlocks": interlocks }));
+    let as_variable = Home::wired(&json!({ "motor": motor.entry() }))
+        .env("SKILLSCRIPT_INTERLOCKS", &interlocks.to_string());
+    for home in [misplaced, as_variable] {
+        home.run(&["call", "motor.drive", "speed=1"])
+            .exited(1)
+            .says(&["move it to", "skillscript.config.json"]);
+    }
+    assert_eq!(motor.lines(), [""; 0]);
+}
+
+#[test]
+fn s14_an_interlock_that_is_added_under_a_running_daemon_is_not_taken_to_be_in_force() {
+    let cell = Cell::new(Kind::Polled, json!({}));
+    let settings = std::fs::read(cell.home.path().join("skillscript.config.json")).unwrap();
+    cell.home.write("skillscript.config.json", "{}");
+    let _daemon = cell.home.serve();
+    cell.home.write("skillscript.config.json", settings);
+    let said = ["does not enforce the interlocks", "restart it"];
+    cell.home.run(&["status"]).says(&said);
+    cell.home.run(&["approve", "nudge", "--dry-run"]).says(&said);
+    cell.home.execute("nudge").exited(1).says(&said);
+    cell.home.run(&["stop"]).exited(0);
+    assert!(cell.motor.lines().iter().all(|line| line == "STOP"));
+}

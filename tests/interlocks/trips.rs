@@ -129,3 +129,19 @@ fn s16_a_first_command_waits_for_a_first_reading_and_no_longer_than_its_age_limi
         cell.motor.assert_received(&["STOP", "DRIVE 0.1", "STOP"]);
     }
 }
+
+#[test]
+fn s16_no_actuator_moves_before_the_first_reading_of_an_estop_interlock() {
+    for reading in [Some("false"), None] {
+        let (motor, arm, door) = (Device::motor(), Device::motor(), Door::closed(Kind::Polled));
+        let connectors = json!({ "motor": motor.entry(), "arm": arm.entry(), "cell": door.entry() });
+        let home = home_with(&connectors, &door_interlock(json!({ "onTrip": "estop" })));
+        door.set(reading);
+        for _ in 0..2 {
+            home.run(&["call", "arm.drive", "speed=1"]).exited(1);
+            assert_eq!(home.run(&["status", "--json"]).json()["estop"], true);
+            home.run(&["estop", "--release"]).exited(0);
+        }
+        assert!(arm.lines().iter().all(|line| line == "STOP"), "{:?}", arm.lines());
+    }
+}

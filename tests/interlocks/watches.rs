@@ -94,6 +94,12 @@ fn a_sensor_that_sends_junk_or_is_lost_is_a_fault_and_fires_nothing() {
         cell.door.set(Some("1"));
         await_state(&cell, "ready");
         assert_eq!(status(&cell)["faults"], json!([]));
+        if kind == Kind::Polled {
+            cell.door.set(None);
+            await_fault(&cell, "it has not answered");
+            cell.door.set(Some("1"));
+            await_state(&cell, "ready");
+        }
         cell.door.disconnect();
         await_fault(&cell, "`cell.door` cannot be read");
         await_state(&cell, "unread");

@@ -77,6 +77,15 @@ pub(crate) fn order<T: DeserializeOwned>(home: &Home, request: &Request) -> Resu
     Ok(control::order(home, request)?.map(serde_json::from_value).transpose()?)
 }
 
+/// Why the interlocks of `setup` cannot be relied on, if the home's owner was started with others.
+pub(crate) fn outdated_interlocks(setup: &Setup) -> Option<String> {
+    if setup.interlocks.is_empty() {
+        return None;
+    }
+    let status: Status = order(&setup.settings.home, &Request::Status).ok()??;
+    status.outdated_interlocks().map(str::to_owned)
+}
+
 /// Lifts a latch, through the home's owner if it has one. Returns false if it has none and the latch did not hold.
 pub(crate) fn release(home: &Home, request: &Request, latch: &Latch) -> Result<bool, Failure> {
     if !control::is_owned(home) && !latch.is_engaged() {
@@ -93,7 +102,11 @@ pub(crate) fn release(home: &Home, request: &Request, latch: &Latch) -> Result<b
 /// Carries out a run. One that needs no device goes to a daemon if there is one, and otherwise leaves the ports alone.
 pub(crate) fn execute(setup: Setup, execute: Execute) -> Result<Answer<Executed>, Failure> {
     let mut owner = Client::connect(&setup.settings.home)?;
-    let is_for_owner = execute.needs_ports(&setup) || (owner.is_none() && setup.needs_recovery());
+    let needs_ports = execute.needs_ports(&setup);
+    if let Some(fault) = needs_ports.then(|| outdated_interlocks(&setup)).flatten() {
+        return Err(Exit::Failed.because(format!("nothing was run, because {fault}")));
+    }
+    let is_for_owner = needs_ports || (owner.is_none() && setup.needs_recovery());
     let request = Request::Execute(execute);
     if is_for_owner {
         drop(owner);

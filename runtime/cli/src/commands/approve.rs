@@ -34,6 +34,7 @@ pub(crate) fn run(Args { name, dry_run, reviewed }: Args, context: &Context) -> 
         output::spans([skill.source.trim_end().into(), "\n".into()]);
         print_review(&review);
     }
+    crate::session::outdated_interlocks(&setup).into_iter().for_each(output::warning);
     if let Some(flaw) = setup.catalog.get(&name).ok().and_then(|compiled| compiled.program().err()) {
         output::warning(format_args!("{name} cannot run as it is:\n{flaw}"));
     }

@@ -6,12 +6,14 @@ use skillrt_connectors::Entry;
 
 use super::status::{ActuatorState, ConnectorStatus, LinkState, Status, StatusSource};
 use crate::home::Tasks;
+use crate::home::interlocks;
 use crate::home::settings::JsonFile;
 use crate::skills::Setup;
 
 /// The start of the fault that [`Status::salvage_fault`] finds.
 pub(crate) const SALVAGED: &str = "the home's files have a mistake";
 const OUTDATED: &str = "the runtime's actuators are out of date";
+const OTHER_INTERLOCKS: &str = "the runtime does not enforce the interlocks of the settings";
 /// A disk that hangs must not keep the status from its caller.
 const READ_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -21,6 +23,11 @@ const READ_TIMEOUT: Duration = Duration::from_millis(500);
 pub struct NotStopped(Vec<String>);
 
 impl Status {
+    /// The fault which says that the interlocks in the settings file are not those in force.
+    pub fn outdated_interlocks(&self) -> Option<&str> {
+        self.faults.iter().map(String::as_str).find(|fault| fault.starts_with(OTHER_INTERLOCKS))
+    }
+
     /// After `estop` or `stop`: whether every actuator has been stopped. One that a new run has armed since has been.
     pub fn check_stopped(&self) -> Result<(), NotStopped> {
         self.check(|state| {
@@ -79,12 +86,14 @@ impl Status {
     }
 }
 
-/// The status, with a fault if connectors.json now has an actuator that the runtime does not stop as it says.
+/// The status, with a fault if the files now have an actuator that the runtime does not stop as they say, or other
+/// interlocks than those in force.
 pub(crate) async fn checked_status(source: &StatusSource, tasks: &Tasks) -> Status {
     let setup = source.setup.clone();
-    let fault = tokio::time::timeout(READ_TIMEOUT, tasks.blocking(move || outdated_actuators(&setup))).await;
+    let read = tasks.blocking(move || [outdated_actuators(&setup), outdated_interlocks(&setup)]);
+    let faults = tokio::time::timeout(READ_TIMEOUT, read).await.unwrap_or_default();
     let mut status = source.status();
-    status.faults.extend(fault.ok().flatten());
+    status.faults.extend(faults.into_iter().flatten());
     status
 }
 
@@ -103,5 +112,13 @@ fn outdated_actuators(setup: &Setup) -> Option<String> {
     (!names.is_empty()).then(|| {
         let (path, names) = (file.path().display(), names.join(", "));
         format!("{OUTDATED}: {path} has changed since it started, for {names}; restart it")
+    })
+}
+
+fn outdated_interlocks(setup: &Setup) -> Option<String> {
+    let loaded = setup.settings.file();
+    let file = JsonFile::load(loaded.path(), false).ok()?;
+    (file.get(&[interlocks::KEY]) != loaded.get(&[interlocks::KEY])).then(|| {
+        format!("{OTHER_INTERLOCKS}: {} has changed since it started; restart it", file.path().display())
     })
 }

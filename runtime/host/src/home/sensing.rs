@@ -134,6 +134,23 @@ impl<'a> Section<'a> {
         Ok(Self { settings, path: path.to_vec() })
     }
 
+    /// The top-level object `key`. It is refused where it would be passed over: in connectors.json, or as a variable.
+    pub(crate) fn top_level(
+        settings: &'a Settings,
+        wiring: &Wiring,
+        key: &'a str,
+    ) -> Result<Self, ConfigError> {
+        let cure = format!("move it to {}", settings.file().path().display());
+        if wiring.file().get(&[key]).is_some() && wiring.entries().iter().all(|entry| entry.name() != key) {
+            return Err(wiring.file().error(&[key], "this is a setting, and not a connector", cure));
+        }
+        let variable = format!("SKILLSCRIPT_{}", key.to_uppercase());
+        if settings.environment.get(&variable).is_some() {
+            return Err(ConfigError::new(variable, format!("`{key}` cannot be set by a variable"), cure));
+        }
+        Self::at(settings, &[key])
+    }
+
     /// The object under `key`.
     pub(crate) fn child(&self, key: &'a str) -> Result<Self, ConfigError> {
         Self::at(self.settings, &self.path_to(key))

@@ -31,7 +31,7 @@ pub struct WatchSettings {
 
 /// Reads every watch. Where only a device knows its tools, [`WatchSettings::check_tools`] is still to come.
 pub(crate) fn load(settings: &Settings, wiring: &Wiring) -> Result<Vec<WatchSettings>, ConfigError> {
-    let all = Section::at(settings, &[KEY])?;
+    let all = Section::top_level(settings, wiring, KEY)?;
     all.names()?.into_iter().map(|name| WatchSettings::read(name, settings, wiring)).collect()
 }
 

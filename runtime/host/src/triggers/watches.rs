@@ -1,7 +1,7 @@
 //! Reads each watch's sensor, and fires its event when a reading calls for it.
 
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,8 @@ use crate::skills::Setup;
 
 /// How many readings in a row must be unusable for that to be a fault. Any link can garble one.
 const UNUSABLE_FOR_FAULT: u32 = 3;
+/// How much longer than that many polls a polled sensor may be silent.
+const SILENCE_MARGIN: Duration = Duration::from_secs(2);
 
 /// One watch, as `status` shows it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -145,7 +147,7 @@ impl Watch {
     ) {
         let mut has_met_pause = false;
         loop {
-            let Some(event) = self.take(&updates.next().await) else { continue };
+            let Some(event) = self.take(&self.next_update(&mut updates).await) else { continue };
             // One record of a skipped event is enough for a pause of any length.
             if has_met_pause && runs.is_paused() {
                 continue;
@@ -154,6 +156,15 @@ impl Watch {
             has_met_pause = matches!(outcome, Err(Rejection::Paused));
             self.note_outcome(outcome.map(drop));
         }
+    }
+
+    /// A poll is repeated until it is answered, so a polled sensor that has died gives no update at all.
+    async fn next_update(&self, updates: &mut ReadingQueue) -> Update {
+        let Some(every) = self.settings.every else { return updates.next().await };
+        let limit = every * UNUSABLE_FOR_FAULT + SILENCE_MARGIN;
+        let silent =
+            |_| Update::LinkLost(format!("it has not answered for {} ms or more", limit.as_millis()));
+        tokio::time::timeout(limit, updates.next()).await.unwrap_or_else(silent)
     }
 
     /// Returns the event to fire, if `update` calls for one.

@@ -58,7 +58,7 @@ enum MaxAge {
 
 /// Reads every interlock. Where only a device knows its tools, [`InterlockSettings::check_tools`] is still to come.
 pub(crate) fn load(settings: &Settings, wiring: &Wiring) -> Result<Vec<InterlockSettings>, ConfigError> {
-    let all = Section::at(settings, &[KEY])?;
+    let all = Section::top_level(settings, wiring, KEY)?;
     let load = |name: &str| {
         let interlock = InterlockSettings::read(name, &Section::at(settings, &[KEY, name])?, wiring)?;
         for entry in wiring.entries().iter().filter(|entry| interlock.names_tool_of(entry.name())) {

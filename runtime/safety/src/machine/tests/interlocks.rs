@@ -510,3 +510,23 @@ fn a_long_quote_is_cut_between_characters() {
     assert_eq!(*Quote::new(&fits), fits);
     assert_eq!(*Quote::new(&(fits + "x")), "é".repeat(58) + "…");
 }
+
+#[test]
+fn s16_a_command_that_meets_an_old_trip_waits_from_when_it_was_tried() {
+    let mut bench = Bench::new([spec(50)]);
+    let (bumper, run) = (bench.satisfied(None, WAIT), bench.begin(0, 1000));
+    bench.read(bumper, OPEN);
+    bench.run_until(300);
+    assert!(matches!(bench.command(run, A), Err(Refusal::Suspended)));
+    assert_eq!(bench.machine.suspended_by(run).map(|trip| trip.at), Some(bench.at(300)));
+}
+
+#[test]
+fn s16_a_resumable_command_that_is_answered_replaces_the_last_of_its_tool() {
+    let mut bench = Bench::new([spec(50)]);
+    let (bumper, run) = (bench.satisfied(None, OnTrip::End), bench.begin(0, 1000));
+    bench.send(run, A, CommandSpec { tool: 1, ..bench.resumable() });
+    bench.send(run, A, CommandSpec { tool: 1, ..bench.allowed(bumper) });
+    bench.read(bumper, OPEN);
+    assert_eq!((bench.machine.cut_of(run), bench.stops), (None, vec![]));
+}

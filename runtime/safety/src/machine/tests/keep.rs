@@ -2,7 +2,7 @@
 
 use super::bench::{A, B, Bench};
 use super::{ms, spec};
-use crate::machine::ActuatorRow;
+use crate::machine::{ActuatorRow, Machine};
 use crate::{ActuatorSpec, ActuatorState, CommandSpec, Cut, Ending, Refusal, StopReason};
 
 impl Bench {
@@ -69,4 +69,22 @@ fn it_is_never_taken_to_be_moving() {
     bench.run_until(10_000);
     assert_eq!((bench.state(B), bench.machine.cut_of(run)), (ActuatorState::Idle, Some(Cut::LinkLost(B))));
     assert_eq!((bench.machine.has_notice(), bench.stops), (false, vec![]));
+}
+
+#[test]
+fn doubt_brings_a_stop_only_to_an_idle_actuator_that_takes_one() {
+    for doubt in
+        [Machine::assume_moving, |machine: &mut Machine, id| assert_eq!(machine.stop_if_idle(id), id == A)]
+    {
+        let mut bench = Bench::with_gripper();
+        [A, B].into_iter().for_each(|id| doubt(&mut bench.machine, id));
+        bench.carry_out();
+        assert_eq!((bench.state(B), bench.stops), (ActuatorState::Idle, vec![(0, A)]));
+    }
+    let mut bench = Bench::with_gripper();
+    let run = bench.begin(0, 1000);
+    bench.drive(run, A);
+    bench.machine.assume_moving(A);
+    assert!(!bench.machine.stop_if_idle(A));
+    assert_eq!(bench.state(A), ActuatorState::Armed);
 }
