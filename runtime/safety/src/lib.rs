@@ -34,12 +34,12 @@ mod wire;
 
 pub use actuator::Actuator;
 pub use interlock::{
-    Interlock, InterlockId, InterlockSet, InterlockSpec, InterlockState, InterlockStatus, OnTrip, Quote,
-    Trip, TripCause, Verdict,
+    Interlock, InterlockId, InterlockSpec, InterlockState, InterlockStatus, OnTrip, Quote, Trip, TripCause,
+    Verdict,
 };
 pub use journal::{Interrupted, Journal, JournalEntry, Recovery};
 pub use latch::Latch;
-pub use machine::Scope;
+pub use machine::{InterlockSet, Scope};
 pub use mailbox::{Mailbox, Order, Orders};
 pub use notice::{Hold, Incident, Notice};
 pub use process_group::ProcessGroup;

@@ -6,6 +6,7 @@
 //!
 //! The tables are sized at the start, so no step allocates.
 
+mod interlock_set;
 mod interlocks;
 mod links;
 mod motion;
@@ -21,6 +22,7 @@ mod unattended;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+pub use interlock_set::InterlockSet;
 use interlocks::InterlockRow;
 pub(crate) use runs::GateAnswer;
 pub use runs::Scope;
@@ -28,7 +30,7 @@ pub(crate) use tables::{ActuatorRow, ActuatorSet, MAX_ACTUATORS, RunSlot};
 use tables::{DecidedBy, Phase, RunRow};
 pub(crate) use unattended::FIRST_BYTES_TIME;
 
-use crate::{ActuatorId, Admission, Cut, Epoch, Full, Grant, InterlockSet, Notice, StopReason, StopRules};
+use crate::{ActuatorId, Admission, Cut, Epoch, Full, Grant, Notice, StopReason, StopRules};
 
 /// How soon a stop that the wire did not take is tried again.
 const WRITE_RETRY: Duration = Duration::from_millis(1);

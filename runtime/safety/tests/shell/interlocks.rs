@@ -64,6 +64,7 @@ async fn s16_a_silent_sensor_suspends_the_run_which_keeps_its_actuator_until_it_
     door.report(safety.now(), Verdict::Satisfied);
     assert_eq!((run.resume().await, safety.now(), run.suspension()), (Ok(()), started + ms(400), None));
     run.fail_resumption(trip);
+    assert_eq!(run.trip().map(|cut_by| cut_by.at), Some(started + ms(400)));
     assert_eq!(run.resume().await, Err(Cut::Interlock(door.id())));
     assert_eq!(wire.sent(), ["STOP", "DRIVE", "STOP"]);
 }
