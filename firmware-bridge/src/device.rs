@@ -16,7 +16,7 @@ pub const COUNTER_START: u32 = 0u32.wrapping_sub(3_000_000);
 ///
 /// `counter` is always a free-running count of microseconds that wraps at 32 bits. `send` takes one whole frame; it must
 /// not block, and should drop a frame for which it has no room.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Device<M> {
     machine: M,
     deframer: Deframer,
@@ -75,6 +75,21 @@ impl<M: Machine> Device<M> {
     /// How long the running lease had left at the last poll, for a caller that sleeps between polls.
     pub fn lease_left(&self) -> Option<Duration> {
         self.lease().map(|lease| Duration::from_micros(lease.until.0.saturating_sub(self.now.0)))
+    }
+
+    /// The lease that is running.
+    pub fn lease(&self) -> Option<Lease> {
+        self.session.as_ref()?.running()
+    }
+
+    /// The session that is open.
+    pub fn session_id(&self) -> Option<SessionId> {
+        self.session.as_ref().map(|session| session.id)
+    }
+
+    /// The last epoch of that session that has ended, and what ended it.
+    pub fn last_stop(&self) -> Option<(u64, StopCause)> {
+        self.session.as_ref()?.latch().map(|Latch { epoch, cause }| (epoch, cause))
     }
 
     /// The machine, for a board that must service it between commands.
@@ -179,20 +194,9 @@ impl<M: Machine> Device<M> {
         self.stop(0, StopCause::Requested);
     }
 
-    fn lease(&self) -> Option<Lease> {
-        self.session.as_ref()?.running()
-    }
-
-    fn session_id(&self) -> Option<SessionId> {
-        self.session.as_ref().map(|session| session.id)
-    }
-
     fn report_stop(&self, send: &mut impl FnMut(&[u8])) {
-        let latch = self.session.as_ref().and_then(Session::latch);
-        self.report(
-            latch.map_or(Reply::Status, |Latch { epoch, cause }| Reply::Stopped { epoch, cause }),
-            send,
-        );
+        let reply = self.last_stop().map_or(Reply::Status, |(epoch, cause)| Reply::Stopped { epoch, cause });
+        self.report(reply, send);
     }
 
     fn answer(&self, id: u32, reply: Result<Reply<'_>, Refusal<'_>>, send: &mut impl FnMut(&[u8])) {

@@ -55,13 +55,13 @@ pub enum Received<T> {
 }
 
 /// Gathers bytes into frames. A frame that is damaged or too long is dropped whole.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Deframer {
     buffer: heapless::Vec<u8, { MAX_FRAME - 2 }>,
     state: State,
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 enum State {
     #[default]
     Filling,

@@ -3,7 +3,7 @@
 use crate::message::{Lease, SessionId, StopCause, Tick};
 
 /// An open session. It ends by being dropped, and all its leases end with it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Session {
     pub(crate) id: SessionId,
     pub(crate) nonce: u32,

@@ -8,6 +8,7 @@ mod fuzz;
 mod grbl;
 mod hil;
 mod imports;
+mod model;
 mod mutants;
 mod scale;
 mod test;
@@ -23,6 +24,7 @@ enum Task {
     Dist(dist::Args),
     Firmware(firmware::Args),
     Fuzz(fuzz::Args),
+    Model(model::Args),
     Mutants(mutants::Args),
     Hil(hil::Args),
     Grbl(grbl::Args),
@@ -37,6 +39,7 @@ fn main() -> anyhow::Result<()> {
         Task::Dist(args) => dist::run(&args),
         Task::Firmware(args) => firmware::run(&args),
         Task::Fuzz(args) => fuzz::run(&args),
+        Task::Model(args) => model::run(&args),
         Task::Mutants(args) => mutants::run(&args),
         Task::Hil(args) => hil::run(&args),
         Task::Grbl(args) => grbl::run(&args),

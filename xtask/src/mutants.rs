@@ -36,11 +36,12 @@ const PARTS: [Part; 4] = [
         tests: "--test=shell -- real_time",
         is_sandboxed: false,
     },
-    // One at a time, so that the quick tests run before the long property test.
+    // One at a time, so that the quick tests run before the long property test. The exhaustive search is too slow to
+    // repeat for each mutant.
     Part {
         name: "machine",
         mutants: &["--file=runtime/safety/src/machine/**"],
-        tests: "--tests -- --test-threads=1",
+        tests: "--tests -- --test-threads=1 --skip=tests::model::",
         is_sandboxed: true,
     },
     Part {

@@ -14,23 +14,24 @@ use crate::{
 const FIRST_READING_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
+#[cfg_attr(test, derive(Clone))]
 pub(crate) struct InterlockRow {
     pub(crate) name: Arc<str>,
     pub(crate) max_age: Option<Duration>,
     pub(super) on_trip: OnTrip,
-    blocks: ActuatorSet,
+    pub(super) blocks: ActuatorSet,
     /// The time of the newest report.
-    read_at: Option<Instant>,
+    pub(super) read_at: Option<Instant>,
     /// When it trips unless a reading comes first.
     pub(super) expires_at: Option<Instant>,
     /// The trip from which it has not cleared yet.
-    trip: Option<Trip>,
+    pub(super) trip: Option<Trip>,
     /// When that trip clears, if the interlock stays satisfied.
     pub(super) clears_at: Option<Instant>,
-    trips: u64,
+    pub(super) trips: u64,
     /// Its notices wait here and not in the queue, so that a flapping sensor cannot push others out.
-    unannounced_trip: Option<Trip>,
-    has_unannounced_clearing: bool,
+    pub(super) unannounced_trip: Option<Trip>,
+    pub(super) has_unannounced_clearing: bool,
 }
 
 impl InterlockRow {

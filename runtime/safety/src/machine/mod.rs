@@ -51,7 +51,7 @@ pub(crate) enum Action {
 }
 
 /// What the guard knows.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct GuardView {
     told: ActuatorSet,
     interval: Duration,
@@ -59,6 +59,7 @@ struct GuardView {
 }
 
 #[derive(Debug)]
+#[cfg_attr(test, derive(Clone))]
 pub(crate) struct Machine {
     now: Instant,
     actuators: Vec<ActuatorRow>,

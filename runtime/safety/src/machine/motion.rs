@@ -6,13 +6,13 @@ use crate::{CommandSpec, InterlockSet};
 /// another axis, or be added to a queue, so what came before it is taken to go on.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Motion {
-    tool: usize,
+    pub(super) tool: usize,
     /// The interlocks that allow what other tools have left going.
-    earlier_tools: InterlockSet,
+    pub(super) earlier_tools: InterlockSet,
     /// Those that allow each command of `tool` that the device may be carrying out.
-    this_tool: InterlockSet,
+    pub(super) this_tool: InterlockSet,
     /// Those that allow the last command.
-    last_command: InterlockSet,
+    pub(super) last_command: InterlockSet,
     /// Whether the last command may be sent again.
     pub(super) is_resumable: bool,
 }

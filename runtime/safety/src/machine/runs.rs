@@ -18,6 +18,7 @@ pub(crate) enum GateAnswer {
 
 /// A parent's deadline, set aside while a child with a deadline of its own runs.
 #[derive(Debug)]
+#[cfg_attr(test, derive(Clone))]
 #[must_use = "give it back to `Run::leave`"]
 pub struct Scope {
     deadline: Option<Instant>,

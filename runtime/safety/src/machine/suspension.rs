@@ -12,11 +12,11 @@ use crate::{ActuatorId, Cut, InterlockId, InterlockSet, Refusal, StopReason, Tri
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Suspension {
     /// The trip with which it began.
-    trip: Trip,
+    pub(super) trip: Trip,
     /// The interlocks that have yet to clear.
-    awaited: InterlockSet,
+    pub(super) awaited: InterlockSet,
     /// The actuator that the run is waiting to command, and the interlocks over that command.
-    command: Option<(ActuatorId, InterlockSet)>,
+    pub(super) command: Option<(ActuatorId, InterlockSet)>,
 }
 
 /// A stopped actuator that a run keeps, to command it again after its suspension.

@@ -103,6 +103,7 @@ pub(super) enum AwaitedStop {
 }
 
 #[derive(Debug)]
+#[cfg_attr(test, derive(Clone))]
 pub(crate) struct ActuatorRow {
     pub(crate) spec: ActuatorSpec,
     pub(crate) rules: StopRules,

@@ -17,17 +17,17 @@ pub(crate) const FIRST_BYTES_TIME: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Unattended {
     /// The hold whose stop is not confirmed yet.
-    hold: Option<Hold>,
+    pub(super) hold: Option<Hold>,
     /// The fault that ended that hold early.
-    interruption: Option<Cut>,
+    pub(super) interruption: Option<Cut>,
     /// Why it was told to stop, and when.
-    order: Option<(StopReason, Instant)>,
+    pub(super) order: Option<(StopReason, Instant)>,
     /// When a link opened, on which no stop has been confirmed yet.
-    opened_at: Option<Instant>,
+    pub(super) opened_at: Option<Instant>,
     /// When its fault becomes an incident, unless it confirms a stop first.
     pub(super) report_at: Option<Instant>,
     /// Whether a run or an incident has told of its fault.
-    is_reported: bool,
+    pub(super) is_reported: bool,
 }
 
 impl Machine {

@@ -1,11 +1,12 @@
 //! The machine on a virtual clock. `examples`, `interlocks` and `keep` pin single behaviours;
-//! `promises` searches for a broken one.
+//! `promises` searches at random for a broken one, and `model` tries every order of events.
 
 mod bench;
 mod events;
 mod examples;
 mod interlocks;
 mod keep;
+mod model;
 mod promises;
 mod sensors;
 

@@ -1,13 +1,14 @@
 //! Random commands, replies, timers and faults, with the promises checked after every step.
 //!
-//! The checks judge by a model of the devices, which knows only what was written to them.
+//! The checks judge by a model of the devices, which knows only what was written to them. The exhaustive search
+//! in `model` uses the same [`World`].
 
 use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::events::{DEVICES, Event, GRIPPER, HOLDING, Kind, RUNS, SENSORS, event};
+use super::events::{Event, GRIPPER, HOLDING, Kind, RUNS, SENSORS, event};
 use super::sensors::Sensor;
 use super::{HEARTBEAT, ms, spec};
 use crate::machine::{Action, ActuatorRow, ActuatorSet, GateAnswer, Machine, RunSlot, Scope};
@@ -18,44 +19,57 @@ use crate::{
 
 /// Whose command a device is carrying out.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Motion {
+pub(super) enum Motion {
     Owned { run: usize, until: Instant, depth: usize, answer_by: Option<Instant> },
     Held { until: Instant },
 }
 
-struct Device {
-    spec: ActuatorSpec,
-    linked: bool,
-    jammed: bool,
-    motion: Option<Motion>,
-    /// The commands that it may be carrying out, or was when it was last stopped.
-    commands: Vec<CommandSpec>,
-    /// The motion that its last stop ended.
-    stopped: Option<Motion>,
-    /// The last stop that was tried, and whether it got through.
-    stop: (Epoch, bool),
-    /// Whether the runtime has proof that the device is stopped, or was until its present command.
-    proven: bool,
-    /// Whether a stop has been tried since the last command, and is not proven.
-    stop_owed: bool,
-    /// The hold that no notice has closed yet.
-    hold: Option<Hold>,
-    /// Whether a fault has ended that hold.
-    hold_failed: bool,
-    /// Since when it has been faulted, with no good stop since.
-    faulted_at: Option<Instant>,
-    /// Whether a run's report or an incident has told of that.
-    told: bool,
+/// What the machine has had a wire do.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Written {
+    Command { run: usize, grant: Grant },
+    Renew(Grant),
+    Stop(Epoch),
+    AskReader(Epoch),
 }
 
-struct ModelRun {
-    slot: RunSlot,
-    priority: i64,
-    releases_seen: u32,
+#[derive(Clone)]
+pub(super) struct Device {
+    pub(super) spec: ActuatorSpec,
+    pub(super) linked: bool,
+    pub(super) jammed: bool,
+    pub(super) motion: Option<Motion>,
+    /// The commands that it may be carrying out, or was when it was last stopped.
+    pub(super) commands: Vec<CommandSpec>,
+    /// The motion that its last stop ended.
+    pub(super) stopped: Option<Motion>,
+    /// The last stop that was tried, and whether it got through.
+    pub(super) stop: (Epoch, bool),
+    /// Whether the runtime has proof that the device is stopped, or was until its present command.
+    pub(super) proven: bool,
+    /// Whether a stop has been tried since the last command, and is not proven.
+    pub(super) stop_owed: bool,
+    /// When its last stop must be confirmed or faulted, and whether its reader has been asked about that.
+    pub(super) settle_by: (Instant, bool),
+    /// The hold that no notice has closed yet.
+    pub(super) hold: Option<Hold>,
+    /// Whether a fault has ended that hold.
+    pub(super) hold_failed: bool,
+    /// Since when it has been faulted, with no good stop since.
+    pub(super) faulted_at: Option<Instant>,
+    /// Whether a run's report or an incident has told of that.
+    pub(super) told: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct ModelRun {
+    pub(super) slot: RunSlot,
+    pub(super) priority: i64,
+    pub(super) releases_seen: u32,
     /// The root's deadline, then each child's.
-    deadlines: Vec<Option<Instant>>,
-    scopes: Vec<Scope>,
-    finished: bool,
+    pub(super) deadlines: Vec<Option<Instant>>,
+    pub(super) scopes: Vec<Scope>,
+    pub(super) finished: bool,
 }
 
 impl ModelRun {
@@ -64,77 +78,100 @@ impl ModelRun {
     }
 }
 
-struct World {
-    machine: Machine,
-    now: Instant,
-    devices: Vec<Device>,
-    sensors: [Sensor; SENSORS],
-    runs: [Option<ModelRun>; RUNS],
+#[derive(Clone)]
+pub(super) struct World {
+    pub(super) machine: Machine,
+    pub(super) now: Instant,
+    pub(super) devices: Vec<Device>,
+    pub(super) sensors: Vec<Sensor>,
+    pub(super) runs: [Option<ModelRun>; RUNS],
     /// What the guard was last told, and when.
-    guard: Option<(ActuatorSet, Instant)>,
-    estop: bool,
-    releases: u32,
-    queued: (Admission, u32),
-    shut_down: bool,
-    commands: usize,
+    pub(super) guard: Option<(ActuatorSet, Instant)>,
+    pub(super) heartbeat: Duration,
+    /// The timeout of a command that is sent again after a suspension.
+    pub(super) repeat_timeout: Duration,
+    /// For a caller that takes it on to real devices.
+    pub(super) written: Vec<(usize, Written)>,
+    pub(super) estop: bool,
+    pub(super) releases: u32,
+    pub(super) queued: (Admission, u32),
+    pub(super) shut_down: bool,
+    pub(super) commands: usize,
     /// How many incidents there have been: without a hold, and with one.
-    incidents: [usize; 2],
+    pub(super) incidents: [usize; 2],
     /// How many commands were sent again, and how many were sent under a tripped interlock.
-    repeats: usize,
-    allowed: usize,
+    pub(super) repeats: usize,
+    pub(super) allowed: usize,
+}
+
+impl Device {
+    fn new(spec: ActuatorSpec, now: Instant) -> Self {
+        Self {
+            spec,
+            linked: false,
+            jammed: false,
+            motion: None,
+            commands: Vec::new(),
+            stopped: None,
+            stop: (Epoch(0), false),
+            proven: false,
+            stop_owed: false,
+            settle_by: (now, false),
+            hold: None,
+            hold_failed: false,
+            faulted_at: None,
+            told: false,
+        }
+    }
 }
 
 impl World {
     fn new() -> Self {
-        let now = Instant::now();
         let specs = [
             ActuatorSpec { keepalive: Some(ms(20)), ..spec(50) },
             ActuatorSpec { keepalive: Some(ms(30)), hold: ms(80), ..spec(100) },
             ActuatorSpec { confirms: false, ..spec(10) },
         ];
-        let mut machine = Machine::new(now, RUNS);
-        let devices = specs.map(|spec| {
-            machine.add_actuator(ActuatorRow::new(spec.clone(), RUNS)).unwrap();
-            let stop = (Epoch(0), false);
-            Device {
-                spec,
-                linked: false,
-                jammed: false,
-                motion: None,
-                commands: Vec::new(),
-                stopped: None,
-                stop,
-                proven: false,
-                stop_owed: false,
-                hold: None,
-                hold_failed: false,
-                faulted_at: None,
-                told: false,
-            }
-        });
-        let gripper = machine.add_actuator(ActuatorRow::new(spec(10), RUNS)).unwrap();
-        machine.keep_on_abort(gripper);
-        machine.link_up(gripper);
-        let sensors = Sensor::all();
-        sensors.iter().for_each(|sensor| assert_eq!(machine.add_interlock(&sensor.spec), Ok(sensor.id)));
-        let mut world = Self {
-            sensors,
+        let mut world = Self::with_devices(&specs, RUNS);
+        let gripper = world.machine.add_actuator(ActuatorRow::new(spec(10), RUNS)).unwrap();
+        world.machine.keep_on_abort(gripper);
+        world.machine.link_up(gripper);
+        Sensor::all().into_iter().for_each(|sensor| world.add_sensor(sensor));
+        world.repair_devices();
+        world
+    }
+
+    /// The links are down, and no guard runs.
+    pub(super) fn with_devices(specs: &[ActuatorSpec], max_runs: usize) -> Self {
+        let now = Instant::now();
+        let mut machine = Machine::new(now, max_runs);
+        for spec in specs {
+            machine.add_actuator(ActuatorRow::new(spec.clone(), max_runs)).unwrap();
+        }
+        Self {
+            sensors: Vec::new(),
             repeats: 0,
             allowed: 0,
             queued: (machine.admit(), 0),
             machine,
             now,
-            devices: devices.into(),
+            devices: specs.iter().map(|spec| Device::new(spec.clone(), now)).collect(),
             runs: [const { None }; RUNS],
             guard: None,
+            heartbeat: HEARTBEAT,
+            repeat_timeout: ms(100),
+            written: Vec::new(),
             estop: false,
             releases: 0,
             shut_down: false,
             commands: 0,
             incidents: [0; 2],
-        };
-        world.repair_devices();
-        world
+        }
+    }
+
+    pub(super) fn add_sensor(&mut self, sensor: Sensor) {
+        assert_eq!(self.machine.add_interlock(&sensor.spec), Ok(sensor.id));
+        self.sensors.push(sensor);
     }
 
     fn repair(&mut self) {
@@ -147,7 +184,7 @@ impl World {
             self.step(Event::Guard { up: true });
         }
         self.step(Event::Estop { engage: false });
-        for device in 0..DEVICES {
+        for device in 0..self.devices.len() {
             self.devices[device].jammed = false;
             if !self.devices[device].linked {
                 self.step(Event::Link { device, up: true });
@@ -156,7 +193,7 @@ impl World {
         }
     }
 
-    fn step(&mut self, event: Event) {
+    pub(super) fn step(&mut self, event: Event) {
         match event {
             Event::Stall(count) => self.now += ms(count),
             Event::Wait(count) => self.wait(ms(count)),
@@ -167,15 +204,18 @@ impl World {
                 self.step(Event::Answer { run, device: HOLDING });
                 self.step(Event::Finish { run, clean: true });
             }
-            event => {
-                self.machine.advance(self.now);
-                self.check_records();
-                self.bring(event);
-                self.carry_out();
-                self.check_records();
-                self.check();
-            }
+            event => self.apply(|world| world.bring(event)),
         }
+    }
+
+    /// One step of the machine, as the runtime takes it, and then every check.
+    pub(super) fn apply(&mut self, event: impl FnOnce(&mut Self)) {
+        self.machine.advance(self.now);
+        self.check_records();
+        event(self);
+        self.carry_out();
+        self.check_records();
+        self.check();
     }
 
     /// Wakes only when the machine asks to, so that a timer that it forgot shows up as a broken promise.
@@ -222,16 +262,11 @@ impl World {
                 self.runs[run].take().into_iter().for_each(|model| self.machine.end(model.slot))
             }
             Event::Confirm { device, stale } => {
-                let model = &mut self.devices[device];
+                let model = &self.devices[device];
                 if let (epoch, true) = model.stop
                     && model.linked
                 {
-                    // A stop that is ordered in this very step makes the answer an old one.
-                    let current = self.machine.actuators()[device].epoch == epoch;
-                    self.machine.confirm_stop(ActuatorId(device), Epoch(epoch.0 - u64::from(stale)));
-                    if current && !stale {
-                        (model.proven, model.stop_owed) = (true, false);
-                    }
+                    self.confirm(device, Epoch(epoch.0 - u64::from(stale)));
                 }
             }
             Event::CancelHold { device } => {
@@ -272,7 +307,7 @@ impl World {
                 self.machine.interrupt(ActuatorId(device), Cut::DeviceStopped(ActuatorId(device)));
             }
             Event::Guard { up: true } => {
-                self.machine.guard_up(HEARTBEAT);
+                self.machine.guard_up(self.heartbeat);
                 self.guard = Some((ActuatorSet::default(), self.now));
             }
             Event::Guard { up: false } => {
@@ -298,6 +333,16 @@ impl World {
                 self.shut_down = true;
             }
         }
+    }
+
+    /// The device's answer to the stop of `epoch` has been read.
+    pub(super) fn confirm(&mut self, device: usize, epoch: Epoch) {
+        let model = &mut self.devices[device];
+        // A stop that is ordered in this very step makes the answer an old one.
+        if model.stop == (epoch, true) && self.machine.actuators()[device].epoch == epoch {
+            (model.proven, model.stop_owed) = (true, false);
+        }
+        self.machine.confirm_stop(ActuatorId(device), epoch);
     }
 
     fn begin(&mut self, run: usize, priority: i64, deadline_ms: Option<u64>, queued: bool) {
@@ -398,7 +443,7 @@ impl World {
         if !self.machine.resume(slot) {
             return;
         }
-        for device in 0..DEVICES {
+        for device in 0..self.devices.len() {
             if self.machine.actuators()[device].reserved_for() == Some(slot) {
                 let last = *self.devices[device].commands.last().unwrap();
                 assert!(self.is_permitted(device, &last), "S16: a run waits until its interlocks are clear");
@@ -406,7 +451,7 @@ impl World {
                     run,
                     slot,
                     device,
-                    CommandSpec { answer_by: self.now + ms(100), is_repeat: true, ..last },
+                    CommandSpec { answer_by: self.now + self.repeat_timeout, is_repeat: true, ..last },
                 );
             }
         }
@@ -487,26 +532,42 @@ impl World {
         device_model.commands.push(command);
         device_model.motion = Some(Motion::Owned { run, until, depth, answer_by: Some(answer_by) });
         self.commands += 1;
+        self.written.push((device, Written::Command { run, grant }));
     }
 
-    fn carry_out(&mut self) {
+    pub(super) fn carry_out(&mut self) {
+        let mut has_written_other = false;
         while let Some(action) = self.machine.poll_action() {
+            let is_stop = matches!(action, Action::Stop(..));
+            assert!(!(is_stop && has_written_other), "S4: a stop waits for nothing else");
+            has_written_other |= !is_stop;
             match action {
                 Action::Stop(id, epoch) => {
                     let device = self.devices.get_mut(id.0).expect("the gripper is sent no stop");
                     assert!(device.linked, "a stop needs a link");
                     assert!(epoch > device.stop.0 || (epoch == device.stop.0 && device.motion.is_none()));
+                    if epoch > device.stop.0 {
+                        device.settle_by = (self.now + device.spec.stop_budget, false);
+                    }
                     let written = !device.jammed || device.stop == (epoch, true);
                     device.proven = !device.jammed && !device.spec.confirms;
                     device.stopped = device.motion.or(device.stopped);
                     (device.motion, device.stop, device.stop_owed) = (None, (epoch, written), !device.proven);
                     if !device.jammed {
                         self.machine.stop_written(id, self.now);
+                        self.written.push((id.0, Written::Stop(epoch)));
                     }
                 }
                 Action::Discard(id) => assert_eq!(id.0, GRIPPER),
-                Action::AskReader(..) => {
-                    panic!("no actuator here leaves its stops to its reader")
+                Action::AskReader(id, epoch) => {
+                    let (due, was_asked) =
+                        std::mem::replace(&mut self.devices[id.0].settle_by, (self.now + ms(1000), true));
+                    let reader_decides = self.machine.actuators()[id.0].rules.reader_decides;
+                    assert!(
+                        reader_decides && due <= self.now && !was_asked,
+                        "S5: the reader is asked once, after the budget"
+                    );
+                    self.written.push((id.0, Written::AskReader(epoch)));
                 }
                 Action::Heartbeat(moving) => {
                     assert!(
@@ -526,6 +587,7 @@ impl World {
                         Grant { epoch: device.stop.0, now: self.now, until: limit },
                         "S6: the lease"
                     );
+                    self.written.push((id.0, Written::Renew(grant)));
                 }
             }
         }
@@ -607,17 +669,25 @@ impl World {
         for model in self.runs.iter().flatten() {
             let overdue = self.shut_down || model.deadline().is_some_and(|deadline| deadline <= self.now);
             assert!(!overdue || self.machine.cut_of(model.slot).is_some(), "S1: a run ends by its deadline");
+            let is_stopping =
+                self.machine.actuators().iter().any(|row| row.state() == ActuatorState::Stopping);
+            assert!(
+                is_stopping || !self.machine.has_pending_stop(model.slot),
+                "S5: no run waits for a settled stop"
+            );
         }
         for (index, device) in self.devices.iter().enumerate() {
+            self.check_stop(index, device);
             if device.stop_owed {
                 let next = self.machine.next_wake().expect("S5: an unconfirmed stop is repeated");
                 let first_sent = self.machine.actuators()[index].stop_written_at;
                 let is_old = first_sent.is_some_and(|at| at + ms(1100) < self.now);
-                assert!(next <= self.now + ms(if is_old { 2000 } else { 100 }));
+                let interval = ms(if is_old { 2000 } else { 100 }).max(device.spec.stop_budget);
+                assert!(next <= self.now + interval, "S5: an unconfirmed stop is repeated in time");
             }
             if let Some((told, at)) = self.guard.filter(|_| device.motion.is_some() || device.stop_owed) {
                 assert!(told.contains(ActuatorId(index)), "S6: the guard covers all that may be moving");
-                assert!(self.now < at + HEARTBEAT, "S6: the guard hears from a live runtime");
+                assert!(self.now < at + self.heartbeat, "S6: the guard hears from a live runtime");
             }
             device.motion.into_iter().for_each(|motion| self.check_motion(device, motion));
             let is_permitted = device.commands.iter().all(|command| self.is_permitted(index, command));
@@ -637,6 +707,17 @@ impl World {
             let must_latch =
                 sensor.spec.on_trip == OnTrip::Estop && sensor.has_tripped && !sensor.is_clear(self.now);
             assert!(self.machine.is_estopped() || !must_latch, "S16: the e-stop stays engaged");
+        }
+    }
+
+    /// Time can always pass, so these bounds mean that every stop ends as confirmed or as faulted.
+    fn check_stop(&self, index: usize, device: &Device) {
+        match self.machine.actuators()[index].state() {
+            ActuatorState::Stopping => {
+                assert!(self.now < device.settle_by.0, "S5: a stop is settled in time")
+            }
+            ActuatorState::Faulted => {}
+            _ => assert!(!device.stop_owed, "S5: a stop ends as confirmed or as faulted"),
         }
     }
 

@@ -6,16 +6,21 @@ use super::events::{GRIPPER, SENSORS};
 use super::ms;
 use crate::{ActuatorId, CommandSpec, InterlockId, InterlockSpec, OnTrip};
 
+#[derive(Clone)]
 pub(super) struct Sensor {
     pub(super) id: InterlockId,
     pub(super) spec: InterlockSpec,
     pub(super) newest: Option<Instant>,
     /// When the unbroken series of good readings that ends with the newest began.
-    good_since: Option<Instant>,
+    pub(super) good_since: Option<Instant>,
     pub(super) has_tripped: bool,
 }
 
 impl Sensor {
+    pub(super) fn new(id: InterlockId, spec: InterlockSpec) -> Self {
+        Self { id, spec, newest: None, good_since: None, has_tripped: false }
+    }
+
     pub(super) fn all() -> [Self; SENSORS] {
         let wait = |clear| OnTrip::Wait { clear: ms(clear) };
         let specs: [(&[usize], _, _); SENSORS] = [
@@ -27,8 +32,7 @@ impl Sensor {
         std::array::from_fn(|index| {
             let (blocks, max_age, on_trip) = specs[index];
             let blocks = blocks.iter().copied().map(ActuatorId).collect();
-            let spec = InterlockSpec { name: "door".into(), blocks, max_age, on_trip };
-            Self { id: InterlockId(index), spec, newest: None, good_since: None, has_tripped: false }
+            Self::new(InterlockId(index), InterlockSpec { name: "door".into(), blocks, max_age, on_trip })
         })
     }
 
