@@ -11,7 +11,7 @@ pub(crate) struct Args {
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
     commands: u8,
     /// The most faults in one history
-    #[arg(long, default_value_t = 1)]
+    #[arg(long, default_value_t = 2)]
     faults: u8,
     /// The deadline of each run, in ticks
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(3..=100))]
