@@ -149,8 +149,7 @@ fn why_unrunnable(setup: &Setup, name: &str) -> Option<(String, String)> {
         Err(error) => return Some((error.to_string(), "`skillrt list` shows what is stored".to_owned())),
     };
     if let Err(Unrunnable::NotApproved { refusal, .. }) = skill.check_approved() {
-        let why = refusal.to_string().split("; ").next().unwrap_or_default().to_owned();
-        return Some((why, format!("review it, and run `skillrt approve {name}`")));
+        return Some((refusal.to_string(), format!("`skillrt approve {name}` shows it for review")));
     }
     let findings = authoring::lint(setup, &skill.stored()?.source).findings;
     let error = findings.into_iter().find(|finding| finding.severity == Severity::Error)?;
