@@ -7,6 +7,7 @@
 //! `services` are its transports.
 
 mod bridge;
+mod clock;
 pub mod conformance;
 mod device;
 mod entry;

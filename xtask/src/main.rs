@@ -3,6 +3,7 @@
 mod bench;
 mod ci;
 mod dist;
+mod faults;
 mod firmware;
 mod fuzz;
 mod grbl;
@@ -25,6 +26,7 @@ enum Task {
     Firmware(firmware::Args),
     Fuzz(fuzz::Args),
     Model(model::Args),
+    Faults(faults::Args),
     Mutants(mutants::Args),
     Hil(hil::Args),
     Grbl(grbl::Args),
@@ -40,6 +42,7 @@ fn main() -> anyhow::Result<()> {
         Task::Firmware(args) => firmware::run(&args),
         Task::Fuzz(args) => fuzz::run(&args),
         Task::Model(args) => model::run(&args),
+        Task::Faults(args) => faults::run(&args),
         Task::Mutants(args) => mutants::run(&args),
         Task::Hil(args) => hil::run(&args),
         Task::Grbl(args) => grbl::run(&args),

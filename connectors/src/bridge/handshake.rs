@@ -1,6 +1,6 @@
 //! Opens a session: stops the device, learns what it is, and checks that it is the one that the operator meant.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use firmware_bridge::frame::{Deframer, HALT, Received, VERSION};
 use firmware_bridge::message::{Reply, Report, Request, SessionId};
@@ -96,7 +96,7 @@ impl Handshake<'_> {
         let (bridge, ours) = (self.bridge, fastrand::u32(..));
         self.ask(Request::Hello { nonce: ours }, |report| match (report.session, report.reply) {
             (Some(id), Reply::Welcome { nonce, identity, max_lease_ms, items }) if nonce == ours => {
-                let clock = DeviceClock::new(report.now, Instant::now());
+                let clock = DeviceClock::new(report.now, crate::clock::now());
                 Some(accept(bridge, identity, max_lease_ms).map(|()| (id, clock, items)))
             }
             _ => None,
@@ -117,7 +117,7 @@ impl Handshake<'_> {
                     "the device was reset during the handshake".to_owned(),
                 )));
             }
-            clock.hear(report.now, Instant::now());
+            clock.hear(report.now, crate::clock::now());
             match report.reply {
                 Reply::Tool { index, name, about, params } if index == wanted => {
                     Some(catalog.add_tool(name, about, &params))
@@ -140,8 +140,8 @@ impl Handshake<'_> {
         request: Request,
         mut pick: impl FnMut(Report<'_>) -> Option<Result<T, LinkError>>,
     ) -> Result<T, LinkError> {
-        let started = Instant::now();
-        while started.elapsed() < HANDSHAKE_TIMEOUT {
+        let started = crate::clock::now();
+        while crate::clock::now() - started < HANDSHAKE_TIMEOUT {
             // A port that takes nothing gives no answer, and one that is lost fails the read.
             let _ = self.sender.send(&request);
             let retry_at = tokio::time::Instant::now() + RETRY;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use firmware_bridge::frame::HALT;
 use firmware_bridge::message::{Reply, Report, SessionId, StopCause, Tick, Values};
@@ -139,7 +139,7 @@ impl Tools for Bridge {
             timeout,
             is_timed: false,
         };
-        self.session().ok()?.clock.is_stale(Instant::now()).then(ping)
+        self.session().ok()?.clock.is_stale(crate::clock::now()).then(ping)
     }
 }
 
@@ -173,7 +173,7 @@ impl Connection<Bridge> for BridgeConnection {
 
 impl Session {
     fn hear(&self, report: Report<'_>, link: &Link, events: &mut Vec<Event<Bridge>>) {
-        self.clock.hear(report.now, Instant::now());
+        self.clock.hear(report.now, crate::clock::now());
         let (id, answer) = match report.reply {
             Reply::Done { id, values } => (id, Ok(Some(values))),
             Reply::Refused { id, why } => {
@@ -190,7 +190,7 @@ impl Session {
             Reply::Welcome { .. } | Reply::Tool { .. } | Reply::Sensor { .. } => return,
         };
         if id == self.last_call.0.load(Relaxed) && report.now.0 < self.last_call.1.load(Relaxed) {
-            self.clock.restart(report.now, Instant::now());
+            self.clock.restart(report.now, crate::clock::now());
             link.warn(
                 "the device's clock is more than 1% slow, which lengthens its leases",
                 "check its clock source",

@@ -4,7 +4,6 @@ use std::fmt::Debug;
 use std::io::{self, ErrorKind, Write};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
 use firmware_bridge::frame::{self, MAX_FRAME};
 use firmware_bridge::message::{Call, Lease, Request};
@@ -94,7 +93,7 @@ impl Writer<Bridge> for BridgeWriter {
             Outgoing::Keepalive(grant) => Request::Renew(self.lease(grant)),
             Outgoing::Call(CallId(id), ref call, grant) => {
                 if self.session.last_call.0.swap(id, Relaxed) != id {
-                    self.session.last_call.1.store(self.session.clock.floor(Instant::now()).0, Relaxed);
+                    self.session.last_call.1.store(self.session.clock.floor(crate::clock::now()).0, Relaxed);
                 }
                 match call.body {
                     Body::Command { tool, ref args } => {

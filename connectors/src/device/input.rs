@@ -15,7 +15,8 @@ impl Throttle {
 
     pub(super) fn charge(&mut self, began: Instant) {
         let rested = began.checked_sub(Self::BURST).unwrap_or(began);
-        self.read_at = self.read_at.max(rested) + began.elapsed().clamp(Self::COST[0], Self::COST[1]) * 3;
+        self.read_at =
+            self.read_at.max(rested) + (crate::clock::now() - began).clamp(Self::COST[0], Self::COST[1]) * 3;
     }
 }
 
@@ -62,7 +63,7 @@ impl InputClock {
     pub(super) async fn time<T>(&mut self, read: impl Future<Output = T>) -> (T, ReadTimes) {
         let mut read = std::pin::pin!(read);
         std::future::poll_fn(|context| {
-            let began = Instant::now();
+            let began = crate::clock::now();
             self.look(began);
             let polled = read.as_mut().poll(context);
             // A task that has used up its turn is made to wait although there is input.

@@ -244,8 +244,9 @@ impl Link {
         let due = Instant::now() + pause.mul_f32(1.0 + fastrand::f32() / 2.0);
         sleep(FIRST_RETRY).await;
         tokio::select! {
-            () = sleep_until(due) => {}
+            biased;
             () = self.0.wanted.notified() => {}
+            () = sleep_until(due) => {}
         }
     }
 

@@ -74,7 +74,7 @@ impl<P: Protocol> SharedState<P> {
                 WireEvent::Unfinished => inner.needs_flush = true,
             }
         }
-        event(inner, Instant::now())
+        event(inner, crate::clock::now())
     }
 
     /// [`SharedState::step`] for a caller, which leaves what follows to the link's task.

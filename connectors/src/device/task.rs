@@ -84,7 +84,7 @@ impl<'a, T: Transport> Task<'a, T> {
     ) -> std::io::Result<Self> {
         let is_idle = || device.actuator.as_ref().is_none_or(|it| it.state() == ActuatorState::Idle);
         let (wire_events, received) = mpsc::sync_channel(MOST_WIRE_EVENTS);
-        let state = State::new(device.transport.rules(), device.stop_timing, !is_idle(), Instant::now());
+        let state = State::new(device.transport.rules(), device.stop_timing, !is_idle(), crate::clock::now());
         let (shared, has_writer) = (Arc::new(SharedState::new(state, received)?), writer.is_some());
         let (output, orders) = match writer {
             Some(writer) => (Some(Output::Port(writer)), None),
@@ -123,12 +123,12 @@ impl<'a, T: Transport> Task<'a, T> {
 
     /// Returns `Ok` when the link is closed, or else why the connection is lost.
     async fn serve(&mut self) -> Result<(), LinkError> {
-        let (mut throttle, mut close_by) = (Throttle { read_at: Instant::now() }, None::<Instant>);
+        let (mut throttle, mut close_by) = (Throttle { read_at: crate::clock::now() }, None::<Instant>);
         loop {
             let is_stuck = self.act()?;
             let (wake, is_quiet) =
                 self.shared.step(|it, now| (it.state.next_wake(now), it.state.is_quiet(now)));
-            let now = Instant::now();
+            let now = crate::clock::now();
             if close_by.is_some_and(|at| at <= now || is_quiet) {
                 if self.has_late_commands() {
                     self.device
@@ -146,7 +146,7 @@ impl<'a, T: Transport> Task<'a, T> {
                 Some(order) = async { Some(self.orders.as_mut()?.next().await) } => self.obey(order),
                 () = self.device.link.closing().cancelled(), if close_by.is_none() => {
                     let limit = if self.has_late_commands() { LATE_COMMAND_TIMEOUT } else { LATE_REPLY_TIMEOUT };
-                    close_by = Some(Instant::now() + limit);
+                    close_by = Some(crate::clock::now() + limit);
                 }
                 (read, times) = self.input_clock.time(self.connection.read(&mut self.events)), if may_read => {
                     self.handle_events(read, times.arrived)?;
@@ -204,7 +204,7 @@ impl<'a, T: Transport> Task<'a, T> {
 
     /// Reads what has already arrived, and only then lets the state find anything missing (S14).
     async fn fire_timers(&mut self) -> Result<(), LinkError> {
-        let now = Instant::now();
+        let now = crate::clock::now();
         let is_judging = self.shared.step(|inner, _| inner.state.is_judging(now));
         self.read_what_has_arrived(if is_judging { READS_BEFORE_VERDICT } else { READS_BEFORE_TIMER })
             .await?;

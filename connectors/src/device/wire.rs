@@ -84,7 +84,7 @@ impl<P: Protocol> DeviceWire<P> {
         let source = message.source();
         // The notice goes first, since the reply can beat this thread's next instruction.
         writer.write(message, &mut |position| {
-            _ = self.wire_events.try_send(WireEvent::Sent { source, position, at: Instant::now() });
+            _ = self.wire_events.try_send(WireEvent::Sent { source, position, at: crate::clock::now() });
         })?;
         self.has_taken_call = matches!(source, Source::Call(_));
         if writer.flush().is_err() {
@@ -137,7 +137,7 @@ impl<P: Protocol> Wire for DeviceWire<P> {
     }
 
     fn stop_overdue(&mut self, epoch: Epoch) {
-        _ = self.wire_events.try_send(WireEvent::StopOverdue { epoch, at: Instant::now() });
+        _ = self.wire_events.try_send(WireEvent::StopOverdue { epoch, at: crate::clock::now() });
         self.wakeup.wake();
     }
 
@@ -146,7 +146,7 @@ impl<P: Protocol> Wire for DeviceWire<P> {
             return mailbox.renew(grant);
         }
         if self.write(&Outgoing::Keepalive(grant)).is_err() && !std::mem::take(&mut self.has_taken_call) {
-            _ = self.wire_events.try_send(WireEvent::KeepaliveStuck(Instant::now()));
+            _ = self.wire_events.try_send(WireEvent::KeepaliveStuck(crate::clock::now()));
         }
         self.wakeup.wake();
     }

@@ -23,6 +23,7 @@ pub use self::feeds::Subscription;
 use self::feeds::{Deliver, Subscriber};
 pub use self::queue::ReadingQueue;
 use super::link::Link;
+use crate::clock::now;
 
 /// A connector whose read-only tools can be polled.
 #[async_trait]
@@ -121,9 +122,4 @@ impl Readings {
         }
         subscription
     }
-}
-
-/// The runtime's clock, which a test can pause.
-fn now() -> Instant {
-    tokio::time::Instant::now().into_std()
 }
