@@ -2,62 +2,14 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, bail};
+use skillrt_rig::results::{Campaign, Record, Tally};
 
 use crate::scenario::{SCENARIOS, Scenario, Transport};
-use crate::trial::{Lane, Record, Verdict};
+use crate::trial::Lane;
 use crate::{Options, device, priority};
-
-pub(crate) struct Campaign {
-    /// What was tested and how, in one line.
-    pub title: String,
-    pub took: Duration,
-    pub tallies: Vec<Tally>,
-}
-
-/// The trials of one fault.
-pub(crate) struct Tally {
-    pub scenario: &'static Scenario,
-    pub bound: Duration,
-    pub records: Vec<Record>,
-}
-
-impl Campaign {
-    pub(crate) fn passed(&self) -> bool {
-        self.tallies.iter().all(|tally| tally.failures().next().is_none())
-    }
-
-    pub(crate) fn count(&self, verdict: Verdict) -> usize {
-        self.tallies.iter().map(|tally| tally.count(verdict)).sum()
-    }
-
-    pub(crate) fn misses(&self) -> usize {
-        self.count(Verdict::Late) + self.count(Verdict::Restarted)
-    }
-}
-
-impl Tally {
-    pub(crate) fn failures(&self) -> impl Iterator<Item = &Record> {
-        self.records.iter().filter(|record| record.verdict != Verdict::Stopped)
-    }
-
-    pub(crate) fn count(&self, verdict: Verdict) -> usize {
-        self.records.iter().filter(|record| record.verdict == verdict).count()
-    }
-
-    pub(crate) fn false_starts(&self) -> usize {
-        self.records.iter().map(|record| record.false_starts).sum()
-    }
-
-    /// The times from fault to motor off, shortest first.
-    pub(crate) fn latencies(&self) -> Vec<Duration> {
-        let mut latencies: Vec<_> = self.records.iter().filter_map(|record| record.latency).collect();
-        latencies.sort();
-        latencies
-    }
-}
 
 pub(crate) fn run(options: &Options) -> Result<Campaign> {
     let scenarios = choose(options)?;
@@ -81,7 +33,8 @@ pub(crate) fn run(options: &Options) -> Result<Campaign> {
     });
 
     let tally = |&scenario: &&'static Scenario| Tally {
-        scenario,
+        name: scenario.name,
+        about: scenario.about,
         bound: scenario.bound(options),
         records: Vec::new(),
     };

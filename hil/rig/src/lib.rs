@@ -1,8 +1,10 @@
-//! The child processes that the rig and the benchmark both start, and the priority that they run at.
+//! What the rigs and the benchmark share: child processes, the priority that they run at, and the report of a campaign.
 
 mod mosquitto;
 pub mod priority;
 mod process;
+pub mod report;
+pub mod results;
 
 pub use mosquitto::{Mosquitto, free_port};
 pub use process::Process;

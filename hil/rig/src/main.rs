@@ -8,7 +8,6 @@ mod campaign;
 mod device;
 mod door;
 mod harness;
-mod report;
 mod runtime;
 mod scenario;
 mod trial;
@@ -19,7 +18,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
-use skillrt_rig::priority;
+use skillrt_rig::{priority, report};
 
 use crate::harness::Sabotage;
 

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::campaign::{Campaign, Tally};
-use crate::trial::{Record, Verdict};
+use crate::results::{Campaign, Record, Tally, Verdict};
 
 const COLUMNS: [&str; 10] =
     ["trials", "late", "restarted", "misreported", "broken", "false starts", "p50", "p99", "max", "bound"];
 /// How many failed trials of one fault are described.
 const EXAMPLES: usize = 3;
 
-pub(crate) fn write(campaign: &Campaign, folder: &Path) -> Result<()> {
+/// Prints the table, and writes `junit.xml` and `report.html` into `folder`.
+pub fn write(campaign: &Campaign, folder: &Path) -> Result<()> {
     fs::create_dir_all(folder)?;
     fs::write(folder.join("junit.xml"), junit(campaign))?;
     fs::write(folder.join("report.html"), html(campaign))?;
@@ -26,7 +26,7 @@ pub(crate) fn write(campaign: &Campaign, folder: &Path) -> Result<()> {
     };
     println!("{}; times in ms, from the fault to motor off\n", campaign.title);
     row("fault", COLUMNS.map(String::from));
-    campaign.tallies.iter().for_each(|tally| row(tally.scenario.name, cells(tally)));
+    campaign.tallies.iter().for_each(|tally| row(tally.name, cells(tally)));
     campaign.tallies.iter().flat_map(examples).for_each(|example| println!("\n{example}"));
     println!("\n{}\nReport: {}", summary(campaign), folder.join("report.html").display());
     Ok(())
@@ -70,7 +70,7 @@ fn examples(tally: &Tally) -> impl Iterator<Item = String> {
         let off =
             latency.map_or("not seen off".to_owned(), |latency| format!("off after {} ms", millis(latency)));
         let note = note.trim().replace(|c: char| c.is_control() && c != '\n', " ");
-        format!("{}, trial {number}: {verdict:?}, {off}. {note}", tally.scenario.name)
+        format!("{}, trial {number}: {verdict:?}, {off}. {note}", tally.name)
     })
 }
 
@@ -88,7 +88,7 @@ fn junit(campaign: &Campaign) -> String {
                 )
             }
         };
-        let (name, figures) = (tally.scenario.name, figures.join(", "));
+        let (name, figures) = (tally.name, figures.join(", "));
         format!(
             "  <testcase classname=\"hil\" name=\"{name}\">{failure}<system-out>{figures}</system-out></testcase>\n"
         )
@@ -108,7 +108,7 @@ fn html(campaign: &Campaign) -> String {
     let row = |tally: &Tally| {
         let class = if tally.failures().next().is_some() { "bad" } else { "" };
         let cells = cells(tally).map(|cell| format!("<td>{cell}")).concat();
-        let (name, about) = (tally.scenario.name, escape(tally.scenario.about));
+        let (name, about) = (tally.name, escape(tally.about));
         format!("<tr class=\"{class}\"><th>{name}<small>{about}</small>{cells}<td>{}\n", plot(tally))
     };
     let examples = campaign.tallies.iter().flat_map(examples);
@@ -155,7 +155,6 @@ fn escape(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::scenario::SCENARIOS;
 
     #[test]
     fn a_miss_fails_the_campaign_and_the_runtimes_words_stay_text() {
@@ -164,7 +163,7 @@ mod tests {
             Record { number: 7, verdict, latency, false_starts: 0, note }
         };
         let records = vec![record(Verdict::Stopped, 1), record(Verdict::Late, 900)];
-        let tally = Tally { scenario: &SCENARIOS[0], bound: Duration::from_millis(100), records };
+        let tally = Tally { name: "deadline", about: "", bound: Duration::from_millis(100), records };
         let campaign = Campaign { title: "t".to_owned(), took: Duration::ZERO, tallies: vec![tally] };
 
         assert!(!campaign.passed());

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
+use skillrt_rig::results::{Record, Verdict};
 
 use crate::Options;
 use crate::broker::Broker;
@@ -25,30 +26,6 @@ use crate::scenario::{LEASE, LONGEST_LEASE, STOP_BUDGET, Scenario, Stopper, Tran
 /// How long the rig waits for what has no bound of its own: a start, or an exit.
 const WAIT_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_FALSE_STARTS: usize = 8;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Verdict {
-    Stopped,
-    /// The motor ran past its bound.
-    Late,
-    /// The motor started again after its stop.
-    Restarted,
-    /// The motor stopped, but the runtime's records do not say what happened.
-    Misreported,
-    /// The trial could not be carried out, or the runtime never ended.
-    Broken,
-}
-
-pub(crate) struct Record {
-    pub number: usize,
-    pub verdict: Verdict,
-    /// From the fault until the motor was off.
-    pub latency: Option<Duration>,
-    /// How many attempts came to nothing before this one.
-    pub false_starts: usize,
-    /// What the runtime said, or what went wrong.
-    pub note: String,
-}
 
 /// The motor was not running when the fault was due, so there is nothing to judge and the trial is tried again.
 #[derive(Debug, thiserror::Error)]
