@@ -14,6 +14,7 @@ mod mutants;
 mod scale;
 mod test;
 mod toolchain;
+mod vm;
 
 use clap::Parser;
 
@@ -29,6 +30,7 @@ enum Task {
     Faults(faults::Args),
     Mutants(mutants::Args),
     Hil(hil::Args),
+    Vm(vm::Args),
     Grbl(grbl::Args),
     Bench(bench::Args),
     Scale(scale::Args),
@@ -45,6 +47,7 @@ fn main() -> anyhow::Result<()> {
         Task::Faults(args) => faults::run(&args),
         Task::Mutants(args) => mutants::run(&args),
         Task::Hil(args) => hil::run(&args),
+        Task::Vm(args) => vm::run(&args),
         Task::Grbl(args) => grbl::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Scale(args) => scale::run(&args),

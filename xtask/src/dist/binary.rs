@@ -69,7 +69,7 @@ impl Target {
         }
     }
 
-    pub(super) fn debian_architecture(self) -> &'static str {
+    pub(crate) fn debian_architecture(self) -> &'static str {
         match self {
             Self::Aarch64 => "arm64",
             Self::Armv7 => "armhf",

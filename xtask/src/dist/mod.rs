@@ -4,12 +4,13 @@ mod binary;
 mod package;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::ValueEnum;
 
 pub(crate) use self::binary::{Edition, Target};
+pub(crate) use self::package::pack_quickly;
 use crate::toolchain::root;
 
 /// Build static binaries, tarballs and Debian packages into target/dist, and print their sizes
@@ -41,6 +42,12 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         report(*size, *goal, binary);
     }
     Ok(())
+}
+
+/// Builds what `dist --no-small` does for one processor, and returns the Debian package.
+pub(crate) fn build_package(target: Target) -> Result<PathBuf> {
+    target.build(Edition::Full)?;
+    package::pack(target, &package::write_manuals()?)
 }
 
 fn report(size: u64, goal: u64, binary: &Path) {

@@ -29,15 +29,10 @@ pub(super) fn write_manuals() -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// Leaves the tarball, the package and their checksums beside the target's binary.
-pub(super) fn pack(target: Target, manuals: &Path) -> Result<()> {
-    let stage = fresh_folder(target.triple())?;
-    let prefix = stage.join("usr");
-    copy(manuals, &prefix.join("share"))?;
-    copy(&target.folder().join(Edition::Full.file_name()), &prefix.join("bin/skillrt"))?;
-    for (source, destination) in FILES {
-        copy(&root().join(source), &prefix.join(destination))?;
-    }
+/// Leaves the tarball, the package and their checksums beside the target's binary. Returns the package.
+pub(super) fn pack(target: Target, manuals: &Path) -> Result<PathBuf> {
+    let stage = stage(target, &target.folder().join(Edition::Full.file_name()))?;
+    copy(manuals, &stage.join("usr/share"))?;
 
     let name = format!("skillrt-{VERSION}-{}", target.triple());
     let tarball = format!("{name}.tar.gz");
@@ -46,21 +41,46 @@ pub(super) fn pack(target: Target, manuals: &Path) -> Result<()> {
     tar.arg(target.folder().join(&tarball)).arg(format!("--transform=s/^usr/{name}/"));
     toolchain::run(tar.current_dir(&stage).arg("usr"))?;
 
-    let package = format!("skillrt_{VERSION}_{}.deb", target.debian_architecture());
-    copy(&root().join("xtask/src/dist/debian"), &stage.join("DEBIAN"))?;
-    fs::write(stage.join("DEBIAN/control"), control(target))?;
-    toolchain::run(Command::new("chmod").args(["-R", "u+w,go=rX"]).arg(&stage))?;
-    let mut dpkg = Command::new(debian_program("dpkg", "usr/bin/dpkg-deb")?);
-    toolchain::read(
-        dpkg.args(["--build", "--root-owner-group", "-Zxz"]).arg(&stage).arg(target.folder().join(&package)),
-    )?;
+    let package = package_name(target);
+    build_debian(target, &stage, "xz", &target.folder().join(&package))?;
 
     let binaries = [Edition::Full, Edition::Small].map(Edition::file_name);
     let built = binaries.into_iter().filter(|binary| target.folder().join(binary).exists());
     let sums = toolchain::read(
-        Command::new("sha256sum").current_dir(target.folder()).args(built).args([tarball, package]),
+        Command::new("sha256sum").current_dir(target.folder()).args(built).args([&tarball, &package]),
     )?;
-    Ok(fs::write(target.folder().join("SHA256SUMS"), sums + "\n")?)
+    fs::write(target.folder().join("SHA256SUMS"), sums + "\n")?;
+    Ok(target.folder().join(package))
+}
+
+/// Returns a Debian package of any binary, for a test. It is not compressed, and has no man pages or completions.
+pub(crate) fn pack_quickly(target: Target, binary: &Path) -> Result<PathBuf> {
+    let package = fresh_folder("quick")?.join(package_name(target));
+    build_debian(target, &stage(target, binary)?, "none", &package)?;
+    Ok(package)
+}
+
+/// Returns a folder that has the binary and [`FILES`] under `usr`.
+fn stage(target: Target, binary: &Path) -> Result<PathBuf> {
+    let stage = fresh_folder(target.triple())?;
+    copy(binary, &stage.join("usr/bin/skillrt"))?;
+    for (source, destination) in FILES {
+        copy(&root().join(source), &stage.join("usr").join(destination))?;
+    }
+    Ok(stage)
+}
+
+fn package_name(target: Target) -> String {
+    format!("skillrt_{VERSION}_{}.deb", target.debian_architecture())
+}
+
+fn build_debian(target: Target, stage: &Path, compression: &str, package: &Path) -> Result<()> {
+    copy(&root().join("xtask/src/dist/debian"), &stage.join("DEBIAN"))?;
+    fs::write(stage.join("DEBIAN/control"), control(target))?;
+    toolchain::run(Command::new("chmod").args(["-R", "u+w,go=rX"]).arg(stage))?;
+    let mut dpkg = Command::new(debian_program("dpkg", "usr/bin/dpkg-deb")?);
+    dpkg.args(["--build", "--root-owner-group", "-Z", compression]).arg(stage).arg(package);
+    toolchain::read(&mut dpkg).map(drop)
 }
 
 fn control(target: Target) -> String {

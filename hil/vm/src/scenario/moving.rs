@@ -1,0 +1,115 @@
+//! The steps that most trials share: start a move, inject a fault, see the stop, and read the run's trace.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use skillrt_rig::results::Verdict;
+use skillrt_vm::{WAIT_TIMEOUT, wait_for};
+
+use super::{Failure, Outcome, expect, expect_only_stops, has_error, wait_for_stop};
+use crate::device::Line;
+use crate::robot::Robot;
+
+/// A run that has set the device moving.
+pub(super) struct Move<'a> {
+    pub robot: &'a mut Robot,
+    skill: &'static str,
+    /// On the guest's clock, so that an earlier trial's trace is not taken for this one's.
+    started_ms: u64,
+    driven: Instant,
+}
+
+/// A move whose stop has arrived.
+pub(super) struct Stop<'a> {
+    pub robot: &'a mut Robot,
+    skill: &'static str,
+    started_ms: u64,
+    driven: Instant,
+    latency: Option<Duration>,
+}
+
+impl<'a> Move<'a> {
+    /// Starts a move that would last for an hour.
+    pub(super) fn start(robot: &'a mut Robot) -> Result<Self> {
+        Self::start_skill(robot, "endless")
+    }
+
+    pub(super) fn start_skill(robot: &'a mut Robot, skill: &'static str) -> Result<Self> {
+        let started = Instant::now();
+        let now = robot.operate(&format!("date +%s; skillrt execute {skill} >/dev/null 2>&1 &"))?;
+        let driven = robot.device.wait_for(&Line::Drive, started, WAIT_TIMEOUT).context("nothing moved")?;
+        Ok(Self { robot, skill, started_ms: now.parse::<u64>()? * 1000, driven })
+    }
+
+    /// Whether no stop has arrived yet.
+    pub(super) fn goes_on(&self) -> bool {
+        self.robot.device.received_since(self.driven).is_empty()
+    }
+
+    pub(super) fn stops_by_itself(self) -> Result<Stop<'a>> {
+        wait_for_stop(self.robot, self.driven)?;
+        Ok(self.stopped(None))
+    }
+
+    pub(super) fn stops_at<T>(self, fault: impl FnOnce(&mut Robot) -> Result<T>) -> Result<Stop<'a>> {
+        ensure!(self.goes_on(), "the device was stopped before the fault");
+        let injected = Instant::now();
+        fault(self.robot)?;
+        let latency = wait_for_stop(self.robot, injected)?;
+        Ok(self.stopped(Some(latency)))
+    }
+
+    /// Runs a command as root that ends the daemon, with the process ids in `$DAEMON` and `$GUARD`. Returns when the next
+    /// daemon is ready.
+    pub(super) fn stops_at_signal(self, fault: &str) -> Result<Stop<'a>> {
+        let daemon = self.robot.ask("status")?["process"]["pid"].as_u64().context("no daemon is running")?;
+        let guard = self.robot.root(&format!("cat /proc/{daemon}/task/*/children"))?;
+        let stop = self.stops_at(|robot| robot.root(&format!("DAEMON={daemon} GUARD={guard}; {fault}")))?;
+        stop.robot.replace_daemon(daemon)?;
+        Ok(stop)
+    }
+
+    /// As [`Move::stops_at_signal`]. Under systemd, `ExecStopPost` and the next daemon also send a stop each, so the
+    /// guard's is counted.
+    pub(super) fn expect_guard_to_stop(self, fault: &str) -> Outcome {
+        const SENT: &str = "the guard sent the stops";
+        let before = self.robot.log()?.matches(SENT).count();
+        let stop = self.stops_at_signal(fault)?;
+        let (stops, due) =
+            (stop.robot.device.received_since(stop.driven).len(), 2 + usize::from(stop.robot.has_systemd()));
+        ensure!(stops >= due, Failure(Verdict::Late, format!("only {stops} of {due} stops arrived")));
+        expect(stop.robot.log()?.matches(SENT).count() > before, || "the guard logged no stop".to_owned())?;
+        stop.expect_trace(|trace| {
+            has_error(trace, "RunInterrupted") && trace["uncertain_effects"][0].is_object()
+        })
+    }
+
+    fn stopped(self, latency: Option<Duration>) -> Stop<'a> {
+        Stop {
+            robot: self.robot,
+            skill: self.skill,
+            started_ms: self.started_ms,
+            driven: self.driven,
+            latency,
+        }
+    }
+}
+
+impl Stop<'_> {
+    /// Ends the trial: the run's trace has an error of this class, and the device has got nothing but stops.
+    pub(super) fn expect_error(self, class: &str) -> Outcome {
+        self.expect_trace(|trace| has_error(trace, class))
+    }
+
+    pub(super) fn expect_trace(self, is_right: impl Fn(&Value) -> bool) -> Outcome {
+        let trace = wait_for("the run's trace", || {
+            let latest = self.robot.ask(&format!("fires {} --limit 1", self.skill))?.get(0).cloned();
+            Ok(latest.filter(|trace| trace["fired_at_ms"].as_u64() >= Some(self.started_ms)))
+        });
+        expect_only_stops(self.robot, self.driven)?;
+        let trace = trace.map_err(|error| Failure(Verdict::Misreported, format!("{error:#}")))?;
+        expect(is_right(&trace), || format!("the run's trace is {trace}"))?;
+        Ok(self.latency)
+    }
+}
