@@ -146,8 +146,11 @@ impl Judge {
         self.require(!self.is_estopped, "S8: nothing is commanded under the e-stop");
         self.require(now < self.permitted_until, "S16: a command needs a fresh, good reading");
         let motion = Motion { run, stop_by: Some(deadline - STOP_BUDGET), off_by: deadline, is_held: false };
+        let lease_end = now + self.setting.lease;
         if let Some(open) = self.open_motion() {
             let earlier = std::mem::replace(open, motion);
+            // A run that takes over a hold can shorten the board's lease only with a frame that arrives.
+            open.off_by = deadline.max(earlier.off_by.min(lease_end));
             self.require(earlier.run == run || earlier.is_held, "S7: one run at a time commands the motor");
             self.require(earlier.stop_by > Some(now), "S3: no command takes the place of a stop");
         } else {
@@ -189,6 +192,10 @@ impl Judge {
                 self.require(serial > self.barrier, "S3: no command is obeyed twice, or after a later stop");
                 (self.barrier, self.turning) = (serial, Some(motion));
                 self.runs[run].obeyed += 1;
+                let (motion, deadline) = (&mut self.motions[motion], self.runs[run].deadline);
+                if let Some(deadline) = deadline.filter(|_| motion.run == run && !motion.is_held) {
+                    motion.off_by = motion.off_by.min(deadline);
+                }
                 self.tally.add(Count::ObeyedCommands);
             }
             Some(Written { order: Order::Stop, serial, .. }) => {
@@ -292,7 +299,10 @@ impl Judge {
         }
         for motion in self.motions.iter_mut().rev().take_while(|motion| motion.run == run) {
             if result.is_clean() && hold > 0 && motion.stop_by > Some(now) {
-                (motion.stop_by, motion.off_by) = (Some(now + hold), now + hold + STOP_BUDGET);
+                // If the cable is cut, the board still has the lease that the run gave it.
+                let last_lease_end = motion.off_by.min(now + self.setting.lease);
+                (motion.stop_by, motion.off_by) =
+                    (Some(now + hold), last_lease_end.max(now + hold + STOP_BUDGET));
                 motion.is_held = true;
             } else {
                 motion.stop_by = motion.stop_by.min(Some(now));
