@@ -123,7 +123,9 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
 
 /// The device has no watchdog, so it runs on until it is plugged in again. Its stop must be the first thing to arrive.
 fn unplug(robot: &mut Robot, _: &mut Rng) -> Outcome {
-    let stop = Move::start(robot)?.stops_at(|robot| {
+    let stop = Move::start_skill(robot, "answered")?.stops_at(|robot| {
+        // Until the device's answer has got through, the fault would be a failed op.
+        robot.operate("until skillrt state | grep -q answered; do sleep 0.1; done")?;
         robot.guest.unplug_serial()?;
         // A hasty hand would be no test of a link that stays away.
         skillrt_vm::wait_for("the run to end", || {

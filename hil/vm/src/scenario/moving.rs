@@ -15,8 +15,8 @@ use crate::robot::Robot;
 pub(super) struct Move<'a> {
     pub robot: &'a mut Robot,
     skill: &'static str,
-    /// On the guest's clock, so that an earlier trial's trace is not taken for this one's.
-    started_ms: u64,
+    /// The id of the skill's latest trace before this run, which must not be taken for this run's.
+    earlier: Value,
     driven: Instant,
 }
 
@@ -24,7 +24,7 @@ pub(super) struct Move<'a> {
 pub(super) struct Stop<'a> {
     pub robot: &'a mut Robot,
     skill: &'static str,
-    started_ms: u64,
+    earlier: Value,
     driven: Instant,
     latency: Option<Duration>,
 }
@@ -36,10 +36,11 @@ impl<'a> Move<'a> {
     }
 
     pub(super) fn start_skill(robot: &'a mut Robot, skill: &'static str) -> Result<Self> {
+        let earlier = latest_trace(robot, skill)?["trace_id"].clone();
         let started = Instant::now();
-        let now = robot.operate(&format!("date +%s; skillrt execute {skill} >/dev/null 2>&1 &"))?;
+        robot.operate(&format!("skillrt execute {skill} >/dev/null 2>&1 &"))?;
         let driven = robot.device.wait_for(&Line::Drive, started, WAIT_TIMEOUT).context("nothing moved")?;
-        Ok(Self { robot, skill, started_ms: now.parse::<u64>()? * 1000, driven })
+        Ok(Self { robot, skill, earlier, driven })
     }
 
     /// Whether no stop has arrived yet.
@@ -86,13 +87,7 @@ impl<'a> Move<'a> {
     }
 
     fn stopped(self, latency: Option<Duration>) -> Stop<'a> {
-        Stop {
-            robot: self.robot,
-            skill: self.skill,
-            started_ms: self.started_ms,
-            driven: self.driven,
-            latency,
-        }
+        Stop { robot: self.robot, skill: self.skill, earlier: self.earlier, driven: self.driven, latency }
     }
 }
 
@@ -104,12 +99,17 @@ impl Stop<'_> {
 
     pub(super) fn expect_trace(self, is_right: impl Fn(&Value) -> bool) -> Outcome {
         let trace = wait_for("the run's trace", || {
-            let latest = self.robot.ask(&format!("fires {} --limit 1", self.skill))?.get(0).cloned();
-            Ok(latest.filter(|trace| trace["fired_at_ms"].as_u64() >= Some(self.started_ms)))
+            let latest = latest_trace(self.robot, self.skill)?;
+            Ok((latest["trace_id"] != self.earlier).then_some(latest))
         });
         expect_only_stops(self.robot, self.driven)?;
         let trace = trace.map_err(|error| Failure(Verdict::Misreported, format!("{error:#}")))?;
         expect(is_right(&trace), || format!("the run's trace is {trace}"))?;
         Ok(self.latency)
     }
+}
+
+/// Null if the skill has not run yet.
+fn latest_trace(robot: &mut Robot, skill: &str) -> Result<Value> {
+    Ok(robot.ask(&format!("fires {skill} --limit 1"))?[0].clone())
 }
