@@ -8,7 +8,8 @@ use anyhow::Result;
 use crate::dist::Target;
 use crate::hil::Setup;
 use crate::toolchain::{self, cargo, cargo_tool, root};
-use crate::{firmware, imports, test};
+use crate::vm::Architecture;
+use crate::{firmware, imports, test, vm};
 
 /// Check format, lints, imports and dependencies, run every test, then inject faults into the firmware and the aarch64 binary
 #[derive(clap::Args)]
@@ -47,7 +48,7 @@ fn short_campaigns() -> Result<()> {
     let built = |name| env::current_exe().map(|xtask| xtask.with_file_name(name));
 
     let on_firmware = Setup { binary: Some(built("skillrt")?), qemu: true, aarch64: false };
-    let on_aarch64 = Setup { binary: Some(aarch64), qemu: false, aarch64: true };
+    let on_aarch64 = Setup { binary: Some(aarch64.clone()), qemu: false, aarch64: true };
     for (setup, name, flags) in [
         (&on_firmware, "firmware", "--trials=56"),
         (&on_aarch64, "aarch64", "--trials=33"),
@@ -68,7 +69,11 @@ fn short_campaigns() -> Result<()> {
         let flags = format!("{flags} {LENIENT} --out=target/hil/{name}");
         setup.run(Command::new(built("skillrt-rig")?).current_dir(root()), flags.split(' '))?;
     }
-    Ok(())
+
+    // The same binary on an arm64 kernel, with the device behind its USB serial driver.
+    let mut whole_machine = Command::new(built("skillrt-vm")?);
+    vm::bare(whole_machine.current_dir(root()), Architecture::Arm64, aarch64)?;
+    toolchain::run(&mut whole_machine)
 }
 
 fn clippy(selection: &[&str]) -> Result<()> {
