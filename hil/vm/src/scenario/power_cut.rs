@@ -151,13 +151,16 @@ fn check_what_is_kept(robot: &mut Robot, first: u64, steps: &[Step]) -> Result<S
 fn check_databases(robot: &mut Robot, runs: &[&Step]) -> Result<()> {
     let damaged = robot.operate(&format!("find {HOME} -name '*.damaged-*'"))?;
     expect(damaged.is_empty(), || format!("files were found damaged: {damaged}"))?;
-    let mut query = |database: &str, sql: &str| robot.operate(&format!("sqlite3 {HOME}/{database} '{sql}'"));
+    let mut query =
+        |database: &str, sql: &str| robot.operate(&format!("sqlite3 {HOME}/{database} \"{sql}\""));
     for database in ["data.db", "state.db", "traces/traces.db"] {
         let checked = query(database, "PRAGMA integrity_check")?;
         expect(checked == "ok", || format!("{database} is damaged: {checked}"))?;
     }
-    let (data, state) =
-        (query("data.db", "SELECT summary FROM memories")?, query("state.db", "SELECT value FROM state")?);
+    let (data, state) = (
+        query("data.db", "SELECT summary FROM memories")?,
+        query("state.db", "SELECT value FROM state WHERE key = 'step'")?,
+    );
     let latest: u64 = state.trim_matches('"').parse().with_context(|| format!("the state is {state}"))?;
     runs.iter().try_for_each(|Step { number, .. }| {
         expect(data.contains(&format!("Step {number}")), || format!("the data of run {number} is lost"))?;
