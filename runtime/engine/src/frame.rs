@@ -247,7 +247,7 @@ impl<'f, 'a> Frame<'f, 'a> {
         self.held_overhead + self.variables.overhead()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_memory(&mut self, more: usize) -> Result<(), Halt> {
         let (bytes, limit) = (self.memory().saturating_add(more), self.session.setup.limits.run_bytes);
         if bytes > limit {

@@ -214,7 +214,7 @@ impl<'f> Frame<'f, '_> {
     }
 
     /// Notes in the trace that `op` has ended, and passes on how.
-    #[inline]
+    #[inline(always)]
     fn end_op<T>(&mut self, op: &Op, started_ms: u64, outcome: Result<T, Halt>) -> Result<T, Halt> {
         let kind = || self.program.listing[op.id].kind;
         let halt = outcome.as_ref().err();

@@ -93,11 +93,15 @@ impl Meter for Session<'_> {
         if memory.worked > memory.covered { memory.reserve_for_work() } else { Ok(()) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn before_parsing(&mut self, text: &str) -> Result<(), EvalError> {
-        if text.len() < LONG_TEXT_BYTES {
-            return Ok(());
-        }
+        if text.len() < LONG_TEXT_BYTES { Ok(()) } else { self.borrow_for_tree(text) }
+    }
+}
+
+impl Session<'_> {
+    #[cold]
+    fn borrow_for_tree(&mut self, text: &str) -> Result<(), EvalError> {
         // Parsing ends at the limit of a value, however long the text is.
         let bytes = json::tree_bytes(text.as_bytes()).min(self.memory.value_bytes.saturating_mul(MAX_GROWTH));
         // As work, it also brings forward the yield at which the memory goes back.

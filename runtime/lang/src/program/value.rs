@@ -167,7 +167,7 @@ impl Value {
     }
 
     /// About how much memory a list or an object takes beyond its [size](Self::size). For small items that is most of it.
-    #[inline]
+    #[inline(always)]
     pub fn overhead(&self) -> usize {
         match self {
             Self::List(list) => list.overhead,

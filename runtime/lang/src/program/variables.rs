@@ -74,8 +74,15 @@ impl Variables {
         self.failures.push((slot, failure));
     }
 
-    #[inline]
+    #[inline(always)]
     fn forget_failure(&mut self, slot: Slot) {
+        if !self.failures.is_empty() {
+            self.remove_failure(slot);
+        }
+    }
+
+    #[cold]
+    fn remove_failure(&mut self, slot: Slot) {
         if let Some(index) = self.failures.iter().position(|(each, _)| *each == slot) {
             let (_, failure) = self.failures.swap_remove(index);
             self.forget(&failure);
@@ -109,7 +116,7 @@ impl Variables {
     }
 
     /// Binds `slot` as `$set` does: to the list that `text` spells, or else to the text.
-    #[inline]
+    #[inline(always)]
     pub fn set_literal(&mut self, slot: Slot, text: &str) -> Result<(), EvalError> {
         if let Some(list) = literal::list(text, self.limits)? {
             return self.set(slot, list);
@@ -157,7 +164,7 @@ impl Variables {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn forget(&mut self, old: &Value) {
         self.size -= old.size();
         self.overhead -= old.overhead();

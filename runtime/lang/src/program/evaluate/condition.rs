@@ -73,11 +73,16 @@ impl<'a> Evaluator<'a> {
         let (left_value, right_value) =
             (self.side(left, &mut left_room)?, self.side(right, &mut right_room)?);
         self.meter.spend(left_value.size() + right_value.size())?;
-        Ok(if comparison.orders() {
-            comparison.holds(&number(left_value, left)?, &number(right_value, right)?)
-        } else {
-            comparison.holds(&left_value.text(), &right_value.text())
-        })
+        if comparison.orders() {
+            return Ok(comparison.holds(&number(left_value, left)?, &number(right_value, right)?));
+        }
+        // Two numbers print alike only if they are equal, so they need not be printed.
+        let is_equal = match (left_value, right_value) {
+            (Value::Number(left), Value::Number(right)) => left == right,
+            (Value::Text(left), Value::Text(right)) => left == right,
+            _ => left_value.text() == right_value.text(),
+        };
+        Ok(is_equal == (comparison == Comparison::Equal))
     }
 
     /// One side of a comparison. A value that has to be computed is kept in `room`.

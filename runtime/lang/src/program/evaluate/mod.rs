@@ -14,6 +14,11 @@ use super::{Assigned, EvalError, Items, Slot, Template, TimeLimit, Value, Variab
 use crate::parse_duration;
 use crate::syntax::FilterKind;
 
+/// Less work than this is not worth a call of the [`Meter`] of its own.
+const SMALL_WORK_BYTES: usize = 64;
+/// What one part of a template counts for, even if it prints nothing.
+const PART_WORK_BYTES: usize = 8;
+
 /// Watches the work of an [`Evaluator`]. Between two calls, at most one value is gone through.
 pub trait Meter {
     /// Counts `bytes` of work. An error ends the evaluation.
@@ -138,12 +143,25 @@ impl<'a> Evaluator<'a> {
 
     #[inline]
     fn print(&mut self, template: &Template, out: &mut String) -> Result<(), EvalError> {
-        template.0.iter().try_for_each(|part| self.print_part(part, out))
+        let mut counted = out.len();
+        for part in &template.0 {
+            self.push_part(part, out)?;
+            if out.len() - counted >= SMALL_WORK_BYTES {
+                self.meter.spend(out.len() - std::mem::replace(&mut counted, out.len()))?;
+            }
+        }
+        self.meter.spend(out.len() - counted + template.0.len() * PART_WORK_BYTES)
     }
 
-    #[inline]
     fn print_part(&mut self, part: &Part, out: &mut String) -> Result<(), EvalError> {
         let before = out.len();
+        self.push_part(part, out)?;
+        self.meter.spend(out.len() - before)
+    }
+
+    /// The caller counts the work.
+    #[inline(always)]
+    fn push_part(&mut self, part: &Part, out: &mut String) -> Result<(), EvalError> {
         match part {
             Part::Text(text) => out.push_str(text),
             Part::Reference(reference) if self.as_given => {
@@ -156,8 +174,7 @@ impl<'a> Evaluator<'a> {
                 None => out.extend(["{{secret.", name, "}}"]),
             },
         }
-        self.variables.limits.check_size(out.len())?;
-        self.meter.spend(out.len() - before)
+        self.variables.limits.check_size(out.len())
     }
 
     /// The value of the commonest reference of all: a bound variable, with no path and no filter.
