@@ -50,7 +50,7 @@ struct Options {
     /// Take this share of the usual number of samples
     #[arg(long, default_value_t = 1.0)]
     share: f64,
-    /// How many stops of each kind of motor the row `faults` makes
+    /// How many stops of each kind of motor the row `faults` makes. Without real-time rights, it makes a tenth
     #[arg(long, default_value_t = 20_000)]
     stops: usize,
     /// How many busy loops run beside the daemon in the row `faults`

@@ -83,7 +83,9 @@ fn stop_under_load(options: &Options, has_rights: bool) -> Result<[Vec<Tally>; 2
     let home = Home::new(options, &json!({ "maxDeadlineSeconds": 3600 }))?;
     let home = if has_rights { home } else { home.without_real_time_rights() };
     home.write("connectors.json", &entries.into())?;
-    let share = options.count(options.stops).div_ceil(MOTORS);
+    // Without the rights, each stop waits for its turn among the busy loops, so the full number would outlast them.
+    let stops = if has_rights { options.stops } else { options.stops.div_ceil(10) };
+    let share = options.count(stops).div_ceil(MOTORS);
     let in_a_run = share.div_ceil(share.div_ceil(MOST_STOPS_IN_A_RUN).max(1));
     for name in &names {
         let (drive, stop) = (format!("$ {name}.drive"), format!("$ {name}.stop"));
