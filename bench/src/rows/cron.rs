@@ -1,4 +1,4 @@
-//! How long after its instant a cron trigger's command reaches the motor.
+//! How long after its instant a cron trigger's command reaches the motor, and what such a run writes to the disk.
 
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
@@ -10,8 +10,9 @@ use super::WARM_UP;
 use super::stops::beside_floor;
 use crate::home::Home;
 use crate::motor::{DRIVE, Motor};
-use crate::report::Row;
-use crate::samples::take_turns;
+use crate::report::{Row, Unit};
+use crate::samples::{Samples, take_turns};
+use crate::usage::Usage;
 use crate::{Options, mcp_server, ms};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -32,7 +33,10 @@ pub(super) fn lateness(options: &Options) -> Result<Vec<Row>> {
         peer.write("connectors.json", &json!({ "driver": mcp_server::entry(&peer_motor)? }))?;
         peer.skill("tick", &["Triggers: cron: * * * * *"], &["$ driver.drive speed=1"])?;
     }
-    let _daemons = (peer.as_ref().map(Home::serve).transpose()?, home.serve()?);
+    let (_peer_daemon, daemon) = (peer.as_ref().map(Home::serve).transpose()?, home.serve()?);
+    // The first runs make the files.
+    (0..3).try_for_each(|_| motor.expect(DRIVE).map(drop))?;
+    let (began, before) = (Instant::now(), Usage::of(&daemon.process)?.written);
 
     let mut ours = || phase(motor.expect(DRIVE)?, SECOND);
     // A thread of ordinary priority, as cron's is, which wakes between two of cron's instants.
@@ -44,9 +48,12 @@ pub(super) fn lateness(options: &Options) -> Result<Vec<Row>> {
         Ok(bare_motor.expect(DRIVE)? - due)
     };
     let samples = take_turns(WARM_UP, options.count(100), ms(10), [Some(&mut ours), Some(&mut bare)])?;
+    let written = (Usage::of(&daemon.process)?.written - before) / began.elapsed().as_secs_f64();
     let theirs =
         peer_motor.lines.try_iter().map(|line| phase(line.at, SECOND * 60)).collect::<Result<_>>()?;
     Ok(vec![
         beside_floor("Cron instant to command", "bare timer", &samples, Some(2.0)).of("reference", &theirs),
+        Row::new("Written to disk for a cron run, one a second", Unit::Bytes)
+            .of("skillrt", &Samples::one(written)),
     ])
 }

@@ -12,9 +12,10 @@ mod place;
 mod tests;
 
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::errno::Errno;
@@ -24,6 +25,9 @@ use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 pub use access::Access;
 use place::Place;
 pub use place::resolve;
+
+/// A disk writes this much whole or not at all.
+const SECTOR_BYTES: usize = 512;
 
 /// Reads a file whose content may be kept or quoted, so root follows only the links that [`resolve`] allows.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
@@ -81,16 +85,34 @@ pub fn append(path: &Path) -> io::Result<File> {
 ///
 /// A file that exists keeps its own owner, group and access.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    Place::of(&resolve(path)?)?.replace(temporary_name().as_ref(), bytes)
+    Place::of(&resolve(path)?)?.replace(temporary_name().as_ref(), &mut |file| file.write_all(bytes))
 }
 
-/// As [`replace`], for a file that one process writes often. Its temporary file is always `NAME.new`,
-/// so repeated kills leave only one behind.
-pub fn replace_as_sole_writer(path: &Path, bytes: &[u8]) -> io::Result<()> {
+/// As [`replace`], for a tiny file that one process writes often. While its length stays the same, it is written in
+/// place. That costs the flash one block, where a new file and a rename cost several.
+pub fn overwrite(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let place = Place::of(&resolve(path)?)?;
+    // Another name of the file must keep the old bytes, as it does after a rename.
+    let fits = |old: Metadata| old.is_file() && old.nlink() == 1 && old.len() == bytes.len() as u64;
+    match place.open(OFlag::O_WRONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY).map(File::from) {
+        Ok(mut file) if bytes.len() <= SECTOR_BYTES && file.metadata().is_ok_and(fits) => {
+            file.write_all(bytes)?;
+            file.sync_data()
+        }
+        _ => replace(path, bytes),
+    }
+}
+
+/// As [`replace`], for a file that one process writes often, and whose bytes `write` gives piece by piece. Its temporary
+/// file is always `NAME.new`, so repeated kills leave only one behind.
+pub fn replace_as_sole_writer(
+    path: &Path,
+    mut write: impl FnMut(&mut File) -> io::Result<()>,
+) -> io::Result<()> {
     let place = Place::of_name(path)?;
     let temporary = Path::new(&place.name).with_added_extension("new");
     match unlinkat(&place.folder, &temporary, UnlinkatFlags::NoRemoveDir) {
-        Ok(()) | Err(Errno::ENOENT) => place.replace(temporary.as_os_str(), bytes),
+        Ok(()) | Err(Errno::ENOENT) => place.replace(temporary.as_os_str(), &mut write),
         Err(error) => Err(error.into()),
     }
 }
@@ -98,9 +120,11 @@ pub fn replace_as_sole_writer(path: &Path, bytes: &[u8]) -> io::Result<()> {
 /// Writes a new file that only its owner can ever read. It appears whole, and replaces nothing.
 pub fn create_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let (place, temporary) = (Place::of_name(path)?, temporary_name());
-    let written = fill(place.create(temporary.as_ref(), place.access()?.private())?, bytes).and_then(|()| {
-        Ok(linkat(&place.folder, &*temporary, &place.folder, &*place.name, AtFlags::empty())?)
-    });
+    let written =
+        fill(place.create(temporary.as_ref(), place.access()?.private())?, &mut |file| file.write_all(bytes))
+            .and_then(|()| {
+                Ok(linkat(&place.folder, &*temporary, &place.folder, &*place.name, AtFlags::empty())?)
+            });
     _ = unlinkat(&place.folder, &*temporary, UnlinkatFlags::NoRemoveDir);
     written.and_then(|()| place.sync())
 }
@@ -113,18 +137,21 @@ pub fn adopt(path: &Path, mode: Option<u32>) -> io::Result<()> {
 }
 
 impl Place {
-    fn replace(&self, temporary: &OsStr, bytes: &[u8]) -> io::Result<()> {
+    fn replace(&self, temporary: &OsStr, write: Content<'_>) -> io::Result<()> {
         let inherited = self.access()?;
         let access = self.open(OFlag::O_PATH).map_or(Ok(inherited), |old| inherited.replacing(&old))?;
-        fill(self.create(temporary, access)?, bytes)
+        fill(self.create(temporary, access)?, write)
             .and_then(|()| Ok(renameat(&self.folder, temporary, &self.folder, &*self.name)?))
             .inspect_err(|_| _ = unlinkat(&self.folder, temporary, UnlinkatFlags::NoRemoveDir))?;
         self.sync()
     }
 }
 
-fn fill(mut file: File, bytes: &[u8]) -> io::Result<()> {
-    file.write_all(bytes)?;
+/// Writes what a new file is to hold.
+type Content<'a> = &'a mut dyn FnMut(&mut File) -> io::Result<()>;
+
+fn fill(mut file: File, write: Content<'_>) -> io::Result<()> {
+    write(&mut file)?;
     file.sync_all()
 }
 

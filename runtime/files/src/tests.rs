@@ -30,7 +30,7 @@ fn whatever_is_made_takes_the_owner_group_and_access_of_the_home() {
         let home = home(folder);
         let (at, (owner, _)) = (|name| home.path().join(name), owner_and_mode(home.path()));
         replace(&at("a/b/replaced"), b"").unwrap();
-        replace_as_sole_writer(&at("sole"), b"").unwrap();
+        replace_as_sole_writer(&at("sole"), |_| Ok(())).unwrap();
         create_new(&at("new")).unwrap();
         append(&at("log")).unwrap();
         create_private(&at("key"), b"").unwrap();
@@ -58,6 +58,26 @@ fn a_replaced_file_keeps_its_permissions_and_the_link_to_it() {
 
     assert_eq!((fs::read(&file).unwrap(), owner_and_mode(&file).1), (b"new".to_vec(), 0o640));
     assert_eq!(fs::read_dir(home.path()).unwrap().count(), 2);
+}
+
+#[test]
+fn only_a_tiny_file_that_keeps_its_length_and_has_one_name_is_written_in_place() {
+    let home = home(0o770);
+    let (file, backup) = (home.path().join("file"), home.path().join("backup"));
+    let is_in_place = |bytes: &[u8]| {
+        // While it is open, no new file can get its number.
+        let old = File::open(&file).unwrap();
+        overwrite(&file, bytes).unwrap();
+        assert_eq!(fs::read(&file).unwrap(), bytes);
+        old.metadata().unwrap().ino() == fs::metadata(&file).unwrap().ino()
+    };
+    overwrite(&file, b"one").unwrap();
+    assert!(is_in_place(b"two"));
+    assert!(!is_in_place(b"three") && !is_in_place(b"four"));
+    fs::hard_link(&file, &backup).unwrap();
+    assert!(!is_in_place(b"five"));
+    assert_eq!(fs::read(&backup).unwrap(), b"four");
+    assert!(!is_in_place(&[1; SECTOR_BYTES + 1]) && !is_in_place(&[2; SECTOR_BYTES + 1]));
 }
 
 #[test]

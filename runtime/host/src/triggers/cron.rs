@@ -88,6 +88,8 @@ async fn fire(
             }
         }
         if !due.is_empty() {
+            // The runs take their first steps now, so that no command waits behind the save.
+            tokio::task::yield_now().await;
             served.send_replace(timetable.served().to_vec());
         }
     }
@@ -108,7 +110,7 @@ async fn save(tasks: &Tasks, faults: &Faults, file: PathBuf, mut spans: watch::R
             served: spans.borrow_and_update().iter().map(seconds).collect(),
         };
         let (file, text) = (file.clone(), serde_json::json!(served).to_string());
-        let saved = tasks.blocking(move || skillrt_files::replace(&file, text.as_bytes())).await;
+        let saved = tasks.blocking(move || skillrt_files::overwrite(&file, text.as_bytes())).await;
         faults.set("cron", saved.err());
     }
 }

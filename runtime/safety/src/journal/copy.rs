@@ -1,7 +1,8 @@
 //! The journal's copy on disk, and the thread that looks after both files, off every run's path.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError};
 use std::thread::{self, JoinHandle};
@@ -35,7 +36,7 @@ pub(super) fn keep_damaged(state: &Path, bytes: &[u8]) -> PathBuf {
 /// Writes the first copy, which marks the runtime as running before anything can arm, and starts the thread
 /// that keeps it up to date until the journal is closed.
 pub(super) fn start(journal: Arc<Inner>, location: Location) -> io::Result<JoinHandle<()>> {
-    let mut copier = Copier { journal, location, on_disk: Vec::new() };
+    let mut copier = Copier { journal, location, on_disk: None };
     copier.restore_live_file();
     copier.copy();
     thread::Builder::new().name("journal".into()).spawn(move || {
@@ -57,7 +58,8 @@ pub(super) fn start(journal: Arc<Inner>, location: Location) -> io::Result<JoinH
 struct Copier {
     journal: Arc<Inner>,
     location: Location,
-    on_disk: Vec<u8>,
+    /// The records that the copy is known to hold.
+    on_disk: Option<Vec<Vec<u8>>>,
 }
 
 impl Copier {
@@ -75,7 +77,9 @@ impl Copier {
 
     fn lacks_only_new_entries(&self) -> bool {
         let table = lock(&self.journal.table);
-        self.on_disk == format::HEADER && table.open_entries > 0 && table.last_empty.elapsed() < SHORT_RUN
+        self.on_disk.as_ref().is_some_and(Vec::is_empty)
+            && table.open_entries > 0
+            && table.last_empty.elapsed() < SHORT_RUN
     }
 
     fn copy(&mut self) {
@@ -84,12 +88,13 @@ impl Copier {
         table.dirty = false;
         drop(table);
 
-        let image = image(&records);
         // A state folder that is gone is for the home's owner to make again.
         let is_deleted = || self.location.state.is_dir() && !self.location.state.join(COPY).exists();
-        if image != self.on_disk || is_deleted() {
-            let written = skillrt_files::replace_as_sole_writer(&self.location.state.join(COPY), &image);
-            self.on_disk = if written.is_ok() { image } else { Vec::new() };
+        if self.on_disk.as_ref() != Some(&records) || is_deleted() {
+            let written = skillrt_files::replace_as_sole_writer(&self.location.state.join(COPY), |file| {
+                write(file, &records)
+            });
+            self.on_disk = written.is_ok().then_some(records);
             let mut table = lock(&self.journal.table);
             table.dirty |= written.is_err();
             table.copy_error = written.err().map(|error| error.to_string());
@@ -123,11 +128,8 @@ impl Copier {
     }
 }
 
-fn image(records: &[Vec<u8>]) -> Vec<u8> {
-    let mut image = format::HEADER.to_vec();
-    for record in records {
-        image.resize(image.len().next_multiple_of(format::BLOCK), 0);
-        image.extend_from_slice(record);
-    }
-    image
+/// Each record goes straight to its block. An image of the file would take 4 KiB of memory for each open entry.
+fn write(file: &File, records: &[Vec<u8>]) -> io::Result<()> {
+    file.write_all_at(format::HEADER, 0)?;
+    records.iter().enumerate().try_for_each(|(slot, record)| file.write_all_at(record, format::offset(slot)))
 }

@@ -1,7 +1,7 @@
 //! `state/release.json`: which release a robot has, and the way back. To write it is to commit a release.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize};
 
@@ -110,7 +110,9 @@ impl Ledger {
         let bytes =
             serde_json::to_vec(&Self { version: VERSION, ..self.clone() }).expect("its keys are text");
         home.make_state_dir()
-            .and_then(|()| skillrt_files::replace_as_sole_writer(&home.release_file(), &bytes))
+            .and_then(|()| {
+                skillrt_files::replace_as_sole_writer(&home.release_file(), |file| file.write_all(&bytes))
+            })
             .map_err(|error| format!("{}: {error}", home.release_file().display()))
     }
 }
