@@ -16,6 +16,8 @@ enum Habit {
     IgnoresStatus,
     /// It ends the connection in place of answering "run".
     HangsUp,
+    /// After that it answers one more write, and no other.
+    HangsUpAndFallsSilent,
 }
 
 /// Serves one drive, which never gives its status.
@@ -36,7 +38,12 @@ fn serve_drive(habit: Habit) -> (Value, Words) {
                     None if habit == Habit::IgnoresStatus => continue,
                     None => &refusal,
                 };
-                if (habit == Habit::HangsUp && word == Some(RUN)) || connection.write_all(answer).is_err() {
+                let since_run = heard.lock().unwrap().iter().rev().position(|word| *word == RUN);
+                if habit == Habit::HangsUpAndFallsSilent && since_run > Some(1) {
+                    continue;
+                }
+                let hangs_up = matches!(habit, Habit::HangsUp | Habit::HangsUpAndFallsSilent);
+                if (hangs_up && word == Some(RUN)) || connection.write_all(answer).is_err() {
                     break;
                 }
             }
@@ -79,5 +86,20 @@ fn s3_a_command_that_a_lost_connection_left_unanswered_is_followed_by_a_second_s
             let since_run = words.rsplit(|word| *word == RUN).next().unwrap();
             words.contains(&RUN) && since_run.len() >= 2 && since_run.iter().all(|word| *word == STOP)
         });
+    }
+}
+
+#[test]
+fn s5_a_command_that_is_ending_says_so_if_that_second_stop_is_not_confirmed() {
+    for (habit, is_confirmed) in [(Habit::HangsUp, true), (Habit::HangsUpAndFallsSilent, false)] {
+        let home = Home::wired(&serve_drive(habit).0);
+        home.skill_of("run", &["# Autonomous: true"], &["$ belt.run"]);
+        let output = home.execute("run");
+        assert_eq!(
+            output.stderr.contains("belt has not confirmed its stop"),
+            !is_confirmed,
+            "{}",
+            output.stderr
+        );
     }
 }

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Instant;
 
+use rtrb::Consumer;
 use skillrt_safety::PriorityMutex;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
@@ -37,7 +38,7 @@ pub(super) struct Inner<P: Protocol> {
     pub callers: Option<HashMap<CallId, UnboundedSender<Progress<P>>>>,
     /// Whether the port has taken only a part of a message.
     pub needs_flush: bool,
-    wire_events: mpsc::Receiver<WireEvent>,
+    wire_events: Consumer<WireEvent>,
 }
 
 impl<P: Protocol> Inner<P> {
@@ -49,7 +50,7 @@ impl<P: Protocol> Inner<P> {
 }
 
 impl<P: Protocol> SharedState<P> {
-    pub(super) fn new(state: State<P>, wire_events: mpsc::Receiver<WireEvent>) -> io::Result<Self> {
+    pub(super) fn new(state: State<P>, wire_events: Consumer<WireEvent>) -> io::Result<Self> {
         Ok(Self {
             inner: PriorityMutex::new(Inner {
                 state,
@@ -66,7 +67,7 @@ impl<P: Protocol> SharedState<P> {
     /// Brings the state up to date with what the wire has written, and then brings `event`.
     pub(super) fn step<T>(&self, event: impl FnOnce(&mut Inner<P>, Instant) -> T) -> T {
         let inner = &mut *self.inner.lock();
-        for wire_event in inner.wire_events.try_iter() {
+        while let Ok(wire_event) = inner.wire_events.pop() {
             match wire_event {
                 WireEvent::Sent { source, position, at } => inner.state.sent(source, position, at),
                 WireEvent::StopOverdue { epoch, at } => inner.state.stop_overdue(epoch, at),

@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 use std::io::ErrorKind;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
@@ -23,8 +23,8 @@ use super::transport::{CallId, Connection, Event, Opened, Outgoing, Transport};
 use super::wire::{DeviceWire, Output};
 
 const MOST_WIRE_EVENTS: usize = 256;
-/// How soon a link that had no room is tried again.
-const WRITE_RETRY: Duration = Duration::from_millis(1);
+/// How soon a link that had no room, or that could not be closed yet, is tried again.
+const RETRY: Duration = Duration::from_millis(1);
 /// How many reads of input that has already arrived come before a timer, and before one that would fault the device.
 /// Only a flood needs more.
 const READS_BEFORE_TIMER: usize = 4;
@@ -83,7 +83,7 @@ impl<'a, T: Transport> Task<'a, T> {
         guard_copy: Option<skillrt_safety::guard::GuardCopy>,
     ) -> std::io::Result<Self> {
         let is_idle = || device.actuator.as_ref().is_none_or(|it| it.state() == ActuatorState::Idle);
-        let (wire_events, received) = mpsc::sync_channel(MOST_WIRE_EVENTS);
+        let (wire_events, received) = rtrb::RingBuffer::new(MOST_WIRE_EVENTS);
         let state = State::new(device.transport.rules(), device.stop_timing, !is_idle(), crate::clock::now());
         let (shared, has_writer) = (Arc::new(SharedState::new(state, received)?), writer.is_some());
         let (output, orders) = match writer {
@@ -129,15 +129,17 @@ impl<'a, T: Transport> Task<'a, T> {
             let (wake, is_quiet) =
                 self.shared.step(|it, now| (it.state.next_wake(now), it.state.is_quiet(now)));
             let now = crate::clock::now();
-            if close_by.is_some_and(|at| at <= now || is_quiet) {
-                if self.has_late_commands() {
+            let is_settling = close_by.is_some() && self.is_settling();
+            if close_by.is_some_and(|at| at <= now || (is_quiet && !is_settling)) {
+                if self.has_late_commands() || is_settling {
                     self.device
                         .link
                         .warn("closing with a request unanswered", "check that the device is at rest");
                 }
                 return Ok(());
             }
-            let wake = wake.into_iter().chain(close_by).chain(is_stuck.then(|| now + WRITE_RETRY)).min();
+            let wake =
+                wake.into_iter().chain(close_by).chain((is_stuck || is_settling).then(|| now + RETRY)).min();
             let may_read = throttle.read_at <= now;
             let look_at =
                 self.input_clock.next_look(self.device.feeds.look_interval(), now).filter(|_| may_read);
@@ -162,6 +164,12 @@ impl<'a, T: Transport> Task<'a, T> {
 
     fn has_late_commands(&self) -> bool {
         self.shared.step(|inner, _| inner.state.has_late_commands())
+    }
+
+    /// Whether a stop may still be needed, or is under way. The safety core must hear how it ends (S5).
+    fn is_settling(&self) -> bool {
+        self.connection.has_late_command()
+            || self.device.actuator.as_ref().is_some_and(|it| it.state() == ActuatorState::Stopping)
     }
 
     fn obey(&self, order: Order) {

@@ -99,6 +99,11 @@ pub(crate) trait Connection<P: Protocol>: Send + Sized + 'static {
     /// Nobody wants the answer to this call any more.
     fn cancel(&mut self, _call_id: CallId) {}
 
+    /// Whether it may yet report [`Event::Overtaken`] for a command that is unanswered. The link stays open meanwhile.
+    fn has_late_command(&self) -> bool {
+        false
+    }
+
     /// Disconnects in good order. It is called only if the device is known to be stopped. Otherwise the connection is just dropped.
     fn close(self) -> impl Future<Output = ()> + Send {
         async {}

@@ -2,17 +2,20 @@
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
-use std::sync::mpsc::SyncSender;
 use std::time::Instant;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
+use rtrb::Producer;
 use skillrt_safety::{Epoch, Grant, Mailbox, Wire};
 use tokio::net::unix::pipe::Receiver;
 
 use super::shared::Staged;
 use super::transport::{CallId, Outgoing, Protocol, Source, Writer};
 
-/// Tells the state what the wire has done. It travels by a lock-free queue, so that a stop waits for no reader.
+/// Tells the state what the wire has done. It travels by a wait-free queue, so that a stop waits for no reader.
+///
+/// A channel of the standard library would not do: its reader spins while a sender is preempted in mid-send, and a real-time
+/// reader would keep that sender from its core.
 pub(super) enum WireEvent {
     Sent {
         source: Source,
@@ -71,7 +74,7 @@ pub(super) struct DeviceWire<P: Protocol> {
     pub output: Output<P>,
     pub staged: Arc<Staged<P>>,
     /// It fills only while the link's task hangs, and the safety core then fails the stop by itself.
-    pub wire_events: SyncSender<WireEvent>,
+    pub wire_events: Producer<WireEvent>,
     pub wakeup: Arc<Wakeup>,
     pub last_stop: Option<Epoch>,
     /// Whether the port has taken a call since the last keepalive was due.
@@ -84,11 +87,11 @@ impl<P: Protocol> DeviceWire<P> {
         let source = message.source();
         // The notice goes first, since the reply can beat this thread's next instruction.
         writer.write(message, &mut |position| {
-            _ = self.wire_events.try_send(WireEvent::Sent { source, position, at: crate::clock::now() });
+            _ = self.wire_events.push(WireEvent::Sent { source, position, at: crate::clock::now() });
         })?;
         self.has_taken_call = matches!(source, Source::Call(_));
         if writer.flush().is_err() {
-            _ = self.wire_events.try_send(WireEvent::Unfinished);
+            _ = self.wire_events.push(WireEvent::Unfinished);
         }
         Ok(())
     }
@@ -137,7 +140,7 @@ impl<P: Protocol> Wire for DeviceWire<P> {
     }
 
     fn stop_overdue(&mut self, epoch: Epoch) {
-        _ = self.wire_events.try_send(WireEvent::StopOverdue { epoch, at: crate::clock::now() });
+        _ = self.wire_events.push(WireEvent::StopOverdue { epoch, at: crate::clock::now() });
         self.wakeup.wake();
     }
 
@@ -146,7 +149,7 @@ impl<P: Protocol> Wire for DeviceWire<P> {
             return mailbox.renew(grant);
         }
         if self.write(&Outgoing::Keepalive(grant)).is_err() && !std::mem::take(&mut self.has_taken_call) {
-            _ = self.wire_events.try_send(WireEvent::KeepaliveStuck(crate::clock::now()));
+            _ = self.wire_events.push(WireEvent::KeepaliveStuck(crate::clock::now()));
         }
         self.wakeup.wake();
     }

@@ -349,44 +349,29 @@ impl Connection<Modbus> for Unit {
         self.bus.order(|turns, _| turns.cancel(call_id));
     }
 
-    /// A command that is answered late is followed by a stop, and whoever opens the port next must not talk into an answer.
-    async fn close(mut self) {
-        if let Some(at) = self.stop_again_at {
-            sleep_until(at).await;
-            self.stop_again();
-        }
-        self.bus.order(|turns, _| turns.leave(self.place));
+    fn has_late_command(&self) -> bool {
+        let (place, now) = (self.place, crate::clock::now());
+        self.stop_again_at.is_some()
+            || self.bus.look(|turns| turns.awaits_late_command(place, now) || turns.is_overtaken(place))
+    }
+
+    /// Whoever opens the port next must not talk into an answer.
+    async fn close(self) {
         let (bus, place) = (&self.bus, self.place);
-        while bus.look(|turns| turns.awaits_late_command(place, crate::clock::now())) && bus.loss().is_none()
-        {
-            sleep(IDLE_CHECK).await;
-        }
+        bus.order(|turns, _| turns.leave(place));
         let answered = async {
             while bus.look(|turns| turns.is_asking() || turns.is_stopping(place)) && bus.loss().is_none() {
                 sleep(IDLE_CHECK).await;
             }
         };
         _ = timeout(self.reply_timeout.max(self.stop_budget), answered).await;
-        // The safety core knows nothing of a stop that the bus has begun by itself since the link's task ended.
-        let is_confirmed = |was_confirmed, outcome: (Purpose, Outcome)| match outcome {
-            (Purpose::Stop(_), Ok(answers)) => self.config.judge_stop(&answers).is_ok(),
-            (_, Err(Failure::Overtaken)) => false,
-            _ => was_confirmed,
-        };
-        if !std::iter::from_fn(|| bus.order(|turns, _| turns.next_outcome(place))).fold(true, is_confirmed) {
-            self.link.warn(
-                "the stop that follows a late command was not confirmed",
-                "check that the unit is at rest",
-            );
-        }
     }
 }
 
 impl Drop for Unit {
     fn drop(&mut self) {
         self.examiner.lock().take();
-        let is_awaited = self.bus.look(|turns| turns.awaits_late_command(self.place, crate::clock::now()));
-        self.has_left_command.store(is_awaited || self.stop_again_at.is_some(), SeqCst);
+        self.has_left_command.store(self.has_late_command(), SeqCst);
         self.bus.order(|turns, _| turns.leave(self.place));
     }
 }

@@ -1,7 +1,9 @@
-//! Every decision about one bus, as a pure state machine: whose turn it is, and what each answer belongs to.
+//! Every decision about one bus, as a pure state machine: whose turn it is, and in `hearing` what each answer belongs to.
 //!
 //! Orders, input and the time go in. [`Turns::next_frame`] says what to write, [`Turns::next_outcome`] what has ended, and
 //! [`Turns::next_wake`] when to come back. Ordering a stop or a keepalive, and taking a frame, neither allocate nor free.
+
+mod hearing;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,35 +11,17 @@ use std::time::{Duration, Instant};
 
 use skillrt_safety::Epoch;
 
+pub(in crate::modbus) use self::hearing::{Broken, Heard};
 use super::job::{Failure, Job, Outcome, Purpose, Stage};
 use super::late::{LateAnswers, Sent};
 use super::{Endpoint, Member, Timing, longest_exchange};
 use crate::device::CallId;
 use crate::modbus::frame::{
-    BadHeader, Fit, Frame, Framing, IN_PLACE_OF_ANSWER, RESYNC_SILENCE, Reply, Request, resync_frame,
-    tcp_frame_length,
+    Frame, Framing, IN_PLACE_OF_ANSWER, RESYNC_SILENCE, Reply, Request, resync_frame,
 };
 
 /// How many calls of one member may wait for the bus.
 const MOST_CALLS: usize = 64;
-
-/// What some input has turned out to be.
-pub(in crate::modbus) enum Heard<'a> {
-    Answer(&'a Request, &'a Reply),
-    Late(&'a Request, &'a Reply),
-    /// The adapter has repeated the request.
-    Echo,
-    /// It answers no request.
-    Noise,
-}
-
-/// Why the bus cannot be used any further.
-#[derive(Debug, PartialEq, Eq)]
-pub(in crate::modbus) enum Broken {
-    NotModbus,
-    /// The adapter echoes, and was thought not to. Its echo of a write would pass for the unit's answer (S5).
-    Echoes,
-}
 
 /// What is known of one member's unit.
 #[derive(Default)]
@@ -63,15 +47,6 @@ struct Exchange {
     has_heard_noise: bool,
     /// Whether an answer that fits it has gone to an earlier request.
     was_passed_over: bool,
-}
-
-enum Found {
-    Partial,
-    Noise(usize),
-    Echo(usize),
-    Answer(usize, Reply),
-    Late(usize, Reply, usize),
-    Overdue(usize, Reply, Box<Sent>),
 }
 
 pub(in crate::modbus) struct Turns {
@@ -374,120 +349,6 @@ impl Turns {
         }
     }
 
-    /// Takes input, and passes each piece of it to `show`, with the member that it concerns.
-    pub(in crate::modbus) fn hear(
-        &mut self,
-        bytes: &[u8],
-        now: Instant,
-        show: &mut dyn FnMut(usize, Heard<'_>, &[u8]),
-    ) -> Result<(), Broken> {
-        self.late.expire(now);
-        self.quiet_at = self.quiet_at.max(now + self.timing.gap);
-        let mut input = std::mem::take(&mut self.input);
-        input.extend(bytes);
-        let (mut rest, mut noise) = (&input[..], &input[..0]);
-        loop {
-            let found = if rest.is_empty() { Found::Partial } else { self.recognize(rest)? };
-            let member = self.exchange.as_ref().map_or(self.previous.0, |exchange| exchange.sent.member);
-            if !matches!(found, Found::Noise(_)) && !noise.is_empty() {
-                self.exchange.iter_mut().for_each(|exchange| exchange.has_heard_noise = true);
-                show(member, Heard::Noise, std::mem::take(&mut noise));
-            }
-            let length = match found {
-                Found::Partial => break,
-                Found::Noise(length) => {
-                    let end = input.len() - rest.len() + length;
-                    noise = &input[end - length - noise.len()..end];
-                    length
-                }
-                Found::Echo(length) => {
-                    show(member, Heard::Echo, &rest[..length]);
-                    if self.echo.replace(true) == Some(false) {
-                        return Err(Broken::Echoes);
-                    }
-                    self.exchange.iter_mut().for_each(|exchange| exchange.awaits_echo = false);
-                    length
-                }
-                Found::Answer(length, reply) => {
-                    let exchange = self.exchange.take().expect("only a request has an answer");
-                    show(member, Heard::Answer(&exchange.sent.request, &reply), &rest[..length]);
-                    self.conclude(exchange, Some(reply), now);
-                    length
-                }
-                Found::Late(length, reply, index) => {
-                    let sent = self.late.take(index, now);
-                    show(sent.member, Heard::Late(&sent.request, &reply), &rest[..length]);
-                    for exchange in self.exchange.iter_mut().filter(|_| self.timing.framing == Framing::Rtu) {
-                        exchange.was_passed_over |= exchange.sent.request.is_answered_like(&sent.request);
-                    }
-                    self.stop_after_late_write(&sent, now);
-                    length
-                }
-                Found::Overdue(length, reply, sent) => {
-                    show(sent.member, Heard::Late(&sent.request, &reply), &rest[..length]);
-                    self.stop_after_late_write(&sent, now);
-                    length
-                }
-            };
-            rest = &rest[length..];
-        }
-        let used = input.len() - rest.len();
-        input.drain(..used);
-        self.input = input;
-        Ok(())
-    }
-
-    fn recognize(&self, input: &[u8]) -> Result<Found, Broken> {
-        let (framing, current) = (self.timing.framing, self.exchange.as_ref().map(|exchange| &exchange.sent));
-        let mut otherwise = match framing {
-            Framing::Rtu => Found::Noise(1),
-            Framing::Tcp => match tcp_frame_length(input).map_err(|BadHeader| Broken::NotModbus)? {
-                Some(length) => Found::Noise(length),
-                None => return Ok(Found::Partial),
-            },
-        };
-        let awaits_echo = self.exchange.as_ref().is_some_and(|exchange| exchange.awaits_echo);
-        // The echo of a read is unlike its answer, so it is known for one even where none is expected.
-        let may_echo = |sent: &&Sent| framing == Framing::Rtu && (awaits_echo || !sent.request.is_write());
-        match current.filter(may_echo).map(|sent| sent.request.frame(framing, 0)) {
-            Some(echo) if input.starts_with(&echo) && awaits_echo => return Ok(Found::Echo(echo.len())),
-            Some(echo) if input.starts_with(&echo) => otherwise = Found::Echo(echo.len()),
-            Some(echo) if echo.starts_with(input) => otherwise = Found::Partial,
-            _ => {}
-        }
-        let own =
-            current.filter(|_| !awaits_echo).map(|it| (None, it.request.fit(framing, it.transaction, input)));
-        for (index, fit) in
-            self.late.fits(framing, current, input).map(|(index, fit)| (Some(index), fit)).chain(own)
-        {
-            match (fit, index) {
-                (Fit::Whole(length, reply), Some(index)) => return Ok(Found::Late(length, reply, index)),
-                (Fit::Whole(length, reply), None) => return Ok(Found::Answer(length, reply)),
-                (Fit::Partial, _) if !matches!(otherwise, Found::Echo(_)) => otherwise = Found::Partial,
-                _ => {}
-            }
-        }
-        if matches!(otherwise, Found::Noise(_)) {
-            for (sent, fit) in self.late.overdue_fits(framing, input) {
-                match fit {
-                    Fit::Whole(length, reply) => {
-                        return Ok(Found::Overdue(length, reply, sent.clone().into()));
-                    }
-                    Fit::Partial => otherwise = Found::Partial,
-                    Fit::No => {}
-                }
-            }
-        }
-        Ok(otherwise)
-    }
-
-    /// A unit that answers a write after its stop may have carried it out after the stop too (S3).
-    fn stop_after_late_write(&mut self, sent: &Sent, now: Instant) {
-        if sent.is_command() {
-            self.stop_again(sent.member, now);
-        }
-    }
-
     /// Starts the member's stop anew, unless it has been commanded since or has not been sent a stop.
     pub(in crate::modbus) fn stop_again(&mut self, member: usize, now: Instant) {
         let turn = self.next_turn();
@@ -629,6 +490,11 @@ impl Turns {
     pub(in crate::modbus) fn awaits_late_command(&self, member: usize, now: Instant) -> bool {
         let is_out = |exchange: &Exchange| exchange.sent.member == member && exchange.sent.is_command();
         self.exchange.as_ref().is_some_and(is_out) || self.late.has_command(member, now)
+    }
+
+    /// Whether [`Turns::next_outcome`] has yet to say that a command has overtaken the member's stop.
+    pub(in crate::modbus) fn is_overtaken(&self, member: usize) -> bool {
+        self.units[member].outcomes.iter().any(|(_, outcome)| *outcome == Err(Failure::Overtaken))
     }
 
     pub(in crate::modbus) fn is_stopping(&self, member: usize) -> bool {
