@@ -176,6 +176,8 @@ pub struct RunRequest {
     pub may_write_state: bool,
     /// Where this run finds its children, in place of [`Setup::skills`].
     pub skills: Option<Arc<dyn SkillSource>>,
+    /// For a host that has a faster thread for urgent runs.
+    pub urgency: Option<crate::Urgency>,
 }
 
 impl RunRequest {
@@ -191,6 +193,7 @@ impl RunRequest {
             mechanical: false,
             may_write_state: true,
             skills: None,
+            urgency: None,
         }
     }
 }

@@ -93,6 +93,7 @@ impl Frame<'_, '_> {
     async fn run_as_root(mut self) -> (RunResult, bool) {
         let walked = self.run_targets().await;
         self.session.run.finish(self.ending(&walked)).await;
+        self.session.relax().await;
         let mut was_cut = walked.is_err() || self.session.run.cut().is_some();
 
         self.session.pace.refresh();

@@ -27,6 +27,7 @@ mod skill;
 mod stop_record;
 mod time;
 mod unread;
+mod urgency;
 mod wait_log;
 
 pub use engine::{Engine, Limits, Observer, Outcome, Policy, RunRequest, Setup};
@@ -34,4 +35,5 @@ pub use environment::Environment;
 pub use registry::Registry;
 pub use skill::{Authority, LoadError, Skill, SkillSource};
 pub use stop_record::stop_record;
+pub use urgency::Urgency;
 pub use {skillrt_contracts as contracts, skillrt_lang as lang, skillrt_safety as safety};

@@ -35,6 +35,11 @@ impl RunMemory {
         Self { account, kept: 0, worked: 0, covered: FREE_WORK_BYTES, value_bytes }
     }
 
+    /// At least what the run's variables and records take.
+    pub(crate) fn kept(&self) -> usize {
+        self.kept
+    }
+
     /// The run's variables and records now take `bytes`.
     #[inline]
     pub(crate) fn keep(&mut self, bytes: usize) -> Result<(), EvalError> {

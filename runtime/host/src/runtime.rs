@@ -24,6 +24,7 @@ use crate::fronts::reload::{self, Restart, Resumed};
 use crate::fronts::{Host, Parts, systemd};
 use crate::home::connectors::Connectors;
 use crate::home::faults::Faults;
+use crate::home::motion::Motion;
 use crate::home::settings::{ConfigError, Settings};
 use crate::home::{Role, Tasks, lock};
 use crate::runs::observers::{Observer, Observers};
@@ -168,6 +169,7 @@ impl HostRuntime {
         let tasks = Tasks {
             runs: runs.get().handle().clone(),
             compute: compute.as_ref().unwrap_or(&runs).get().handle().clone(),
+            motion: None,
             links: links.get().handle().clone(),
             real_time: links.get().handle().clone(),
         };
@@ -264,12 +266,17 @@ impl Drop for HostRuntime {
         host.safety.shut_down();
         host.runs.close();
         self.block_on(async {
-            if !host.safety.settled().await {
+            let were_stopped = host.safety.settled().await;
+            if !were_stopped {
                 report_unstopped(host);
             }
             let _ = timeout(STEP_TIMEOUT, host.runs.close_when_idle()).await;
             host.runs.incidents.take_notices();
             let _ = timeout(STEP_TIMEOUT, host.connectors.close()).await;
+            // A command that was answered late may have needed another stop meanwhile.
+            if were_stopped {
+                report_unstopped(host);
+            }
             let unstopped = self.unstopped.clone();
             if let Ok(Err(error)) =
                 timeout(STEP_TIMEOUT, host.blocking(move |host| unstopped.store(&host.connectors))).await
@@ -326,6 +333,9 @@ fn assemble(setup: Setup, role: Role, ports: Ports, mut tasks: Tasks) -> Result<
     let unstopped = Unstopped::restore(&settings.home, &safety);
     if moves {
         tasks.real_time = start_real_time(&safety)?;
+        // It needs a priority of its own, below those of the safety thread and of `real_time`.
+        let has_room = safety.status().real_time.priority.is_some_and(|priority| priority > 2);
+        tasks.motion = has_room.then(|| Motion::start(tasks.runs.clone())).transpose()?;
     }
     let context = connector_context(settings, &safety, &tasks);
     let connectors = match ports {

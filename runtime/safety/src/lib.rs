@@ -48,7 +48,7 @@ pub use safety::{ActuatorStatus, Options, Safety, Status, SuspendedRun};
 pub use signals::operator_signals;
 pub use sys::{
     Allocator, Locked, Peer, PriorityMutex, enable_rs485, keep_little_free_memory, raise_priority,
-    request_short_slice, return_free_memory, unsent_bytes,
+    raise_to_lowest_real_time, request_short_slice, return_free_memory, unsent_bytes,
 };
 pub use timer::RealTime;
 pub use types::{

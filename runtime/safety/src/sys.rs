@@ -30,16 +30,33 @@ thread_local! {
 /// Moves the calling thread to `SCHED_FIFO`, at `wanted` or else at the most that its limit allows.
 pub fn raise_priority(wanted: u8) -> Option<u8> {
     let limit = getrlimit(Resource::RLIMIT_RTPRIO).ok().and_then(|(limit, _)| u8::try_from(limit).ok());
-    let granted = [wanted, wanted.min(limit.unwrap_or(wanted))].into_iter().find(|priority| {
-        // SAFETY: all zeroes is a valid `sched_param`, and the thread named is the calling one.
-        // This is the pthread call because musl's `sched_setscheduler` always fails.
-        unsafe {
-            let mut param: libc::sched_param = std::mem::zeroed();
-            param.sched_priority = i32::from(*priority);
-            libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &raw const param) == 0
-        }
-    });
+    let granted = [wanted, wanted.min(limit.unwrap_or(wanted))]
+        .into_iter()
+        .find(|priority| set_policy(libc::SCHED_FIFO, *priority));
     granted.inspect(|_| IS_REAL_TIME.set(true))
+}
+
+/// Moves the calling thread to the lowest real-time priority, which no thread or program that it starts inherits.
+/// Returns whether that was permitted.
+pub fn raise_to_lowest_real_time() -> bool {
+    set_policy(libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, 1)
+}
+
+/// Moves the calling thread back to ordinary priority, and lets the threads that have waited for it run.
+pub(crate) fn lower_priority() {
+    set_policy(libc::SCHED_OTHER, 0);
+    IS_REAL_TIME.set(false);
+    std::thread::yield_now();
+}
+
+fn set_policy(policy: libc::c_int, priority: u8) -> bool {
+    // SAFETY: all zeroes is a valid `sched_param`, and the thread named is the calling one.
+    // This is the pthread call because musl's `sched_setscheduler` always fails.
+    unsafe {
+        let mut param: libc::sched_param = std::mem::zeroed();
+        param.sched_priority = priority.into();
+        libc::pthread_setschedparam(libc::pthread_self(), policy, &raw const param) == 0
+    }
 }
 
 /// Whether [`raise_priority`] has succeeded on the calling thread.

@@ -81,6 +81,9 @@ impl<'a> Frame<'_, 'a> {
                 return Err(not_wired(call));
             }
         };
+        if !entry.takes_urgent_calls {
+            self.session.relax().await;
+        }
         let connector = entry.connector.as_ref();
         let has_until = call.until.is_some();
         let began = has_until.then(tokio::time::Instant::now);
@@ -109,6 +112,9 @@ impl<'a> Frame<'_, 'a> {
         }
         self.admit_call(effect, call, callee)?;
         if let Some((until, began)) = until.zip(began) {
+            if entry.takes_urgent_calls {
+                self.session.hurry().await;
+            }
             return Box::pin(self.wait(effect, call, entry, until, began)).await;
         }
         let args = self.arguments(effect, call, connector)?;
@@ -213,6 +219,7 @@ impl<'a> Frame<'_, 'a> {
         let length = if name == "ms" { parse_milliseconds } else { parse_delay }(&given.text())
             .map_err(|error| Failure::new(OP_ERROR, format!("`{}`: {error}", call.label)).refused())?;
         let timeout = self.duration(&effect.timeout)?;
+        self.session.hurry().await;
         self.sleep_for(&call.label, length, timeout).await?;
         let slept_ms = given.number().filter(|_| name == "ms").unwrap_or(length.as_nanos() as f64 / 1e6);
         Ok(Value::object([("slept_ms".to_owned(), Value::Number(slept_ms))]))

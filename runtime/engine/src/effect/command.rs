@@ -146,7 +146,7 @@ impl<'a> Frame<'_, 'a> {
     ///
     /// Returns whether the command is to be settled once its outcome is known.
     pub(super) async fn admit_device_call(&mut self, effect: &Effect, call: &Call) -> Result<bool, Halt> {
-        let Callee::Tool(Entry { connector, actuator: None, is_device: true }) =
+        let Callee::Tool(Entry { connector, actuator: None, is_device: true, .. }) =
             Callee::of(call, self.session.setup)
         else {
             return Ok(false);

@@ -79,6 +79,9 @@ impl<'a> Frame<'_, 'a> {
         if self.session.request.mechanical {
             return self.preview_effect(effect, slot);
         }
+        if !matches!(effect.kind, EffectKind::Call(_)) {
+            self.session.relax().await;
+        }
         // The effects are boxed, to keep the future of every run small.
         Ok(Some(match &effect.kind {
             EffectKind::Call(call) => {

@@ -19,4 +19,5 @@ mod secrets;
 mod shell;
 mod text;
 mod time;
+mod urgency;
 mod waits;

@@ -6,6 +6,12 @@ use std::sync::{Arc, Mutex};
 
 use crate::home::lock;
 
+// The parts for which `doctor` has a cure of their own. It knows them by the start of the fault's text, since that is all
+// that `status` gives.
+pub(crate) const HOLD: &str = "hold";
+pub(crate) const RELOAD: &str = "reload";
+pub(crate) const TRIGGERS_AT_START: &str = "triggers at start";
+
 /// The standing fault of each part. A fault is logged when it appears, not each time it recurs.
 #[derive(Clone, Default)]
 pub(crate) struct Faults(Arc<Mutex<BTreeMap<&'static str, String>>>);

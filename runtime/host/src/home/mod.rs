@@ -3,8 +3,10 @@
 pub(crate) mod clock;
 pub mod connectors;
 pub(crate) mod credentials;
+pub(crate) mod duty;
 pub(crate) mod faults;
 pub mod interlocks;
+pub(crate) mod motion;
 mod paths;
 pub mod sensing;
 pub mod settings;

@@ -2,14 +2,16 @@
 //!
 //! Work is boxed before tokio gets it. Otherwise the binary has several KiB of tokio's task code for each caller.
 
-use std::future::poll_fn;
-use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use skillrt_engine::Urgency;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
+
+use super::motion::{Motion, Run, poll_until};
 
 /// How long a run that cannot move anything may keep a thread of `runs` busy, in all.
 const MOST_BUSY: Duration = Duration::from_millis(5);
@@ -21,6 +23,8 @@ pub struct Tasks {
     pub(crate) runs: Handle,
     /// Takes over the runs that compute for long.
     pub(crate) compute: Handle,
+    /// Takes over the runs that are urgent. It is present where real-time priority is.
+    pub(crate) motion: Option<Arc<Motion>>,
     /// Reads links, and is never kept busy by a skill. Nothing on it may wait for the disk.
     pub(crate) links: Handle,
     /// Has one thread, just below the safety thread's priority. Each wake-up there must be short.
@@ -38,25 +42,24 @@ impl Tasks {
         self.links.spawn::<BoxFuture<'static, ()>>(Box::pin(task))
     }
 
-    /// Starts a run. Unless it can move something, it leaves `runs` once it has been busy for [`MOST_BUSY`].
-    ///
-    /// So the threads of `runs` sleep most of the time, and on a busy controller the kernel runs them first when they
-    /// wake. That is what ends a moving machine's `until=` on time.
-    pub(crate) fn spawn_run(&self, can_move: bool, run: impl Future<Output = ()> + Send + 'static) {
-        let mut run: BoxFuture<'static, ()> = Box::pin(run);
-        let (compute, mut busy) = (self.compute.clone(), Duration::ZERO);
-        self.spawn(async move {
-            let has_ended = poll_fn(|context| {
-                let began = Instant::now();
-                let has_ended = run.as_mut().poll(context).is_ready();
-                busy += began.elapsed();
-                let leaves = has_ended || (!can_move && busy > MOST_BUSY);
-                if leaves { Poll::Ready(has_ended) } else { Poll::Pending }
-            });
-            if !has_ended.await {
-                compute.spawn(run);
+    /// Starts a run. One that can move something has an `urgency`. Any other leaves `runs` once it has been busy for
+    /// [`MOST_BUSY`], so those threads sleep most of the time, and on a busy controller the kernel runs them first when they wake.
+    pub(crate) fn spawn_run(&self, urgency: Option<Urgency>, run: impl Future<Output = ()> + Send + 'static) {
+        let run: Run = Box::pin(run);
+        match (urgency, &self.motion) {
+            (Some(urgency), Some(motion)) => Arc::clone(motion).spawn(run, urgency),
+            (Some(_), None) => drop(self.runs.spawn(run)),
+            (None, _) => {
+                let (compute, mut busy) = (self.compute.clone(), Duration::ZERO);
+                self.spawn(async move {
+                    let is_busy = |poll| {
+                        busy += poll;
+                        busy > MOST_BUSY
+                    };
+                    poll_until(run, is_busy).await.map(|run| compute.spawn(run));
+                });
             }
-        });
+        }
     }
 
     /// Starts `work` on a thread where it may wait for the disk. It finishes even if the future is dropped.
@@ -92,10 +95,10 @@ mod tests {
         let start = |name| Builder::new_multi_thread().worker_threads(1).thread_name(name).build().unwrap();
         let (runs, compute) = (start("runs"), start("compute"));
         let (runs, compute) = (runs.handle().clone(), compute.handle().clone());
-        let tasks = Tasks { links: runs.clone(), real_time: runs.clone(), runs, compute };
+        let tasks = Tasks { links: runs.clone(), real_time: runs.clone(), motion: None, runs, compute };
         for (can_move, expected) in [(false, ["runs", "compute"]), (true, ["runs", "runs"])] {
             let (tell, told) = mpsc::channel();
-            tasks.spawn_run(can_move, async move {
+            tasks.spawn_run(can_move.then(Urgency::default), async move {
                 for _ in 0..2 {
                     tell.send(thread::current().name().unwrap().to_owned()).unwrap();
                     thread::sleep(MOST_BUSY * 2);

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::Map;
 use skillrt_contracts::memory::{Account, Claim};
 use skillrt_contracts::run::Trigger;
-use skillrt_engine::Engine;
+use skillrt_engine::{Engine, Urgency};
 use skillrt_safety::{JournalEntry, Safety};
 use skillrt_store::traces::EventIds;
 use tokio::sync::{oneshot, watch};
@@ -202,6 +202,7 @@ impl Runs {
             expires_at_ms: None,
             via: None,
             sender: None,
+            urgency: Urgency::default(),
         }
     }
 
@@ -302,7 +303,8 @@ impl Runs {
         }
         let (ended, finished) = oneshot::channel();
         let ticket = Ticket { run_id: Arc::clone(&job.id), finished };
-        self.tasks.spawn_run(job.needs.can_arm, Arc::clone(self).see_through(job, entry, told, ended));
+        let urgency = job.needs.can_arm.then(|| job.urgency.clone());
+        self.tasks.spawn_run(urgency, Arc::clone(self).see_through(job, entry, told, ended));
         self.changed();
         Ok(ticket)
     }

@@ -107,6 +107,10 @@ fn registry(setup: &Setup, wired: &[RunningConnector], context: &Context) -> Res
             None if *is_device => registry.add_device(name, Arc::clone(connector)),
             None => registry.add(name, Arc::clone(connector)),
         }
+        // A service's call may be a TLS handshake, or bring a large answer.
+        if *is_device {
+            registry.allow_urgent_calls(name);
+        }
         allowed_tools.iter().for_each(|tools| registry.allow_only(name, tools));
     }
     Ok(registry)
@@ -222,6 +226,7 @@ impl Executor {
                 catalog: Arc::clone(&self.catalog),
                 root: Arc::clone(&job.skill),
             })),
+            urgency: self.tasks.motion.is_some().then(|| job.urgency.clone()),
             ..RunRequest::new(skill)
         };
         let spec =

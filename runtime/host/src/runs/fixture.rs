@@ -60,6 +60,7 @@ impl Fixture {
         let tasks = Tasks {
             runs: Handle::current(),
             compute: Handle::current(),
+            motion: None,
             links: Handle::current(),
             real_time: Handle::current(),
         };

@@ -13,13 +13,12 @@ use super::job::{Job, fired};
 use super::observers::{Observers, Subject};
 use super::records::{EventTag, HOLD, Records, runtime_trace};
 use super::request::{RunState, RunStatus};
-use crate::home::faults::Faults;
+use crate::home::faults::{self, Faults};
 use crate::home::wiring::Wiring;
 use crate::home::{Tasks, clock, lock};
 
 /// The `source` of the record of an incident outside a hold. Its `name` is the actuator's.
 const ACTUATOR: &str = "actuator";
-const FAULT: &str = "hold";
 /// How often to look whether a failed hold has been reconciled, which another process does.
 const RECONCILED_POLL: Duration = Duration::from_secs(1);
 
@@ -221,7 +220,7 @@ impl Incidents {
         }
         let line = |hold: &FailedHold| format!("{} (skillrt trace {})", hold.message, hold.trace_id);
         let lines: Vec<_> = failed.values().map(line).collect();
-        self.faults.set(FAULT, (!lines.is_empty()).then(|| lines.join("; ")));
+        self.faults.set(faults::HOLD, (!lines.is_empty()).then(|| lines.join("; ")));
     }
 }
 

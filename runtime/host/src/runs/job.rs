@@ -9,6 +9,7 @@ use skillrt_contracts::json::fields_bytes;
 use skillrt_contracts::memory::Account;
 use skillrt_contracts::run::Trigger;
 use skillrt_contracts::trace::TraceRecord;
+use skillrt_engine::Urgency;
 use skillrt_lang::syntax::Overlap;
 use uuid::Uuid;
 
@@ -59,6 +60,7 @@ pub(crate) struct Job {
     pub sender: Option<Sender>,
     /// Counts its inputs, and source that is not stored, against `maxTotalRunBytes`.
     pub memory: Account,
+    pub urgency: Urgency,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::scanner::Scanner;
 use crate::home::clock::now_seconds;
-use crate::home::faults::Faults;
+use crate::home::faults::{self, Faults};
 use crate::home::{Tasks, lock};
 use crate::skills::Setup;
 use crate::skills::declarations::{CRON, EVENT, Sources, Survey, Table, Trigger};
@@ -211,7 +211,7 @@ impl Triggers {
             let cause = check(&trigger.source, &trigger.name).err()?;
             Some(format!("{file}: {} never fires, because {cause}; mend it, and restart", trigger.id))
         });
-        self.faults.set("triggers at start", unusable);
+        self.faults.set(faults::TRIGGERS_AT_START, unusable);
         stored.into_iter().map(Trigger::from_stored).collect()
     }
 }

@@ -53,6 +53,8 @@ pub fn main() -> ExitCode {
             let ending = guard.watch();
             // The ports are closed before the message, which can block and would then keep the next runtime from them.
             let (stops, silent_units) = guard.stop_everything();
+            // An ordinary thread of the kernel may have to carry the stops on, and must not wait for this one's exit.
+            sys::lower_priority();
             if !guard.moving.is_empty() {
                 let outcome = match stops.iter().filter(|stop| **stop != Progress::Sent).count() {
                     0 if silent_units > 0 => {

@@ -3,8 +3,8 @@
 use super::Finding;
 use crate::diagnostics::status::{Process, Status};
 use crate::diagnostics::verdict::{OUTDATED, SALVAGED};
-use crate::home::Role;
 use crate::home::interlocks::in_force::NOT_IN_FORCE;
+use crate::home::{Role, faults};
 use crate::triggers::supervisor;
 
 pub(super) const REAL_TIME_CURE: &str = "run it from the packaged systemd unit, or set LimitRTPRIO=80 and LimitMEMLOCK=infinity \
@@ -43,12 +43,12 @@ pub(super) fn examine(status: &Status) -> Vec<Finding> {
 const CURES: [(&str, &str, &str); 8] = [
     (supervisor::SOURCE, "supervisor", "mend the handler, or what it calls"),
     ("fleet", "fleet", "check `robotId`, the credentials and the broker's ACL"),
-    ("hold:", "hold", "see that the machine is at rest, and then `skillrt reconcile` that run"),
-    ("reload:", "settings", MEND_AND_RELOAD),
+    (faults::HOLD, "hold", "see that the machine is at rest, and then `skillrt reconcile` that run"),
+    (faults::RELOAD, "settings", MEND_AND_RELOAD),
     (NOT_IN_FORCE, "settings", RELOAD),
     (OUTDATED, "settings", RELOAD),
     (SALVAGED, "settings", MEND_AND_RELOAD),
-    ("triggers at start:", "triggers", "mend that trigger, and restart the runtime"),
+    (faults::TRIGGERS_AT_START, "triggers", "mend that trigger, and restart the runtime"),
 ];
 const RELOAD: &str = "`skillrt reload`, or restart the runtime";
 const MEND_AND_RELOAD: &str = "mend what it names, and then `skillrt reload`";

@@ -131,6 +131,27 @@ impl Fleet {
     fn message(&self, feed: Feed, payload: String) -> Message {
         Message::new(self.settings.topic_prefix.feed(&self.robot, feed), payload)
     }
+
+    /// A full inbox gives the message back.
+    fn take_in(
+        &self,
+        host: &Host,
+        purpose: Purpose,
+        message: Received,
+        since: Instant,
+    ) -> Result<(), Received> {
+        self.inbox.push(Queued { purpose, message, since, arrival: host.runs.arrival() })
+    }
+}
+
+/// What the intake is to do with a message. `None` if it is not for the intake.
+fn purpose_of(message: &Received, order: Option<Order>, status_topic: &str) -> Option<Purpose> {
+    match order {
+        Some(Order::Event) => Some(Purpose::Event),
+        Some(Order::Deploy) => Some(Purpose::Deploy),
+        Some(Order::Estop | Order::Cancel | Order::Pause | Order::Ping | Order::Query) => None,
+        None => (message.topic != status_topic && !message.retained).then_some(Purpose::Plant),
+    }
 }
 
 struct Link<'a> {
@@ -215,13 +236,9 @@ impl Link<'_> {
     /// Saves an event the hand-over to this thread. One that finds the inbox full is left for [`Self::receive`] to refuse.
     fn shortcut(&self) -> impl Shortcut + use<> {
         let (host, fleet, status_topic) = (self.host.clone(), Arc::clone(self.fleet), self.status_topic());
-        move |message: Received, order, since| {
-            let purpose = match order {
-                Some(Order::Event) => Purpose::Event,
-                None if message.topic != status_topic && !message.retained => Purpose::Plant,
-                _ => return Some(message),
-            };
-            fleet.inbox.push(Queued { purpose, message, since, arrival: host.runs.arrival() }).err()
+        move |message: Received, order, since| match purpose_of(&message, order, &status_topic) {
+            Some(purpose) => fleet.take_in(&host, purpose, message, since).err(),
+            None => Some(message),
         }
     }
 
@@ -239,20 +256,19 @@ impl Link<'_> {
         if dropped > 0 {
             tracing::warn!("{dropped} messages from the fleet were dropped, because too many were waiting");
         }
-        let purpose = match order {
-            Some(Order::Estop) => return,
-            Some(Order::Cancel) => return self.stops.cancel(&message),
-            Some(Order::Pause) => return self.stops.pause(&message),
-            Some(Order::Ping) => return self.queries.ping(fleet.answer(Order::Ping)),
-            Some(Order::Query) => return self.queries.query(message),
-            Some(Order::Event) => Purpose::Event,
-            Some(Order::Deploy) => Purpose::Deploy,
-            None if message.topic == self.status_topic() => return self.read_own_status(&message),
-            // A plant keeps its state in retained messages, so these are no mistake to tell anyone of.
-            None if message.retained => return,
-            None => Purpose::Plant,
+        let status_topic = self.status_topic();
+        let Some(purpose) = purpose_of(&message, order, &status_topic) else {
+            return match order {
+                Some(Order::Cancel) => self.stops.cancel(&message),
+                Some(Order::Pause) => self.stops.pause(&message),
+                Some(Order::Ping) => self.queries.ping(fleet.answer(Order::Ping)),
+                Some(Order::Query) => self.queries.query(message),
+                None if message.topic == status_topic => self.read_own_status(&message),
+                // A plant keeps its state in retained messages, so these are no mistake to tell anyone of.
+                _ => {}
+            };
         };
-        match fleet.inbox.push(Queued { purpose, message, since, arrival: self.host.runs.arrival() }) {
+        match fleet.take_in(self.host, purpose, message, since) {
             Err(message) if fleet.outgoing.has_room() => {
                 let id = (purpose != Purpose::Plant).then(|| id_of(&message)).flatten();
                 let refusal = Refusal::new("full", "too many messages are waiting on this robot");

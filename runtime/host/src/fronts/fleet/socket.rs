@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use skillrt_connectors::mqtt::{Delivery, Error, Event, Message, Received, Session};
 use tokio::runtime::Handle;
@@ -19,12 +19,11 @@ use tokio::time::MissedTickBehavior;
 use super::inbox::bytes_of;
 use super::suspension::SuspensionDetector;
 use super::topics::Order;
+use crate::home::duty::{BURST, Duty};
 
 /// How much may wait for `link`, in each of two queues.
 const QUEUE_BYTES: usize = 4 << 20;
 const QUEUED_PUBLISHES: usize = 16;
-/// How long the task may work before it must rest.
-const BURST: Duration = Duration::from_millis(1);
 
 /// A message from the broker.
 pub(super) struct Incoming {
@@ -141,15 +140,14 @@ impl Socket {
 ///
 /// tokio's budget ends each poll after some tens of messages, and the rests fall between polls.
 async fn throttled<T>(work: impl Future<Output = T>) -> T {
-    let (mut work, mut duty) = (std::pin::pin!(work), Duty { rested_at: Instant::now() });
+    let (mut work, mut duty) = (std::pin::pin!(work), Duty::one_in(2, Instant::now()));
     loop {
         let step = poll_fn(|context| {
             let began = Instant::now();
             match work.as_mut().poll(context) {
                 Poll::Ready(outcome) => Poll::Ready(Ok(outcome)),
-                Poll::Pending => {
-                    duty.worked(began, Instant::now()).map_or(Poll::Pending, |at| Poll::Ready(Err(at)))
-                }
+                Poll::Pending => rest_after(&mut duty, began, Instant::now())
+                    .map_or(Poll::Pending, |at| Poll::Ready(Err(at))),
             }
         });
         match step.await {
@@ -159,25 +157,16 @@ async fn throttled<T>(work: impl Future<Output = T>) -> T {
     }
 }
 
-/// Each moment of work is owed a moment of rest.
-struct Duty {
-    /// When the work so far will have had its rest.
-    rested_at: Instant,
-}
-
-impl Duty {
-    /// Returns when to go on, if a rest is due. A poll that was preempted looks long, so it counts as two bursts at most.
-    fn worked(&mut self, began: Instant, ended: Instant) -> Option<Instant> {
-        let owed = self.rested_at.saturating_duration_since(began) + (ended - began).min(BURST * 2);
-        self.rested_at = ended + owed;
-        (owed > BURST).then_some(self.rested_at)
-    }
+/// A poll that was preempted looks long, so it counts as two bursts at most.
+fn rest_after(duty: &mut Duty, began: Instant, ended: Instant) -> Option<Instant> {
+    duty.worked((ended - began).min(BURST * 2), ended)
 }
 
 #[cfg(test)]
 mod tests {
     use std::io::Write;
     use std::net::{TcpListener, TcpStream};
+    use std::time::Duration;
 
     use skillrt_connectors::mqtt::Hello;
     use tokio::runtime::{Builder, Runtime};
@@ -252,31 +241,10 @@ mod tests {
         assert!(events.len() <= QUEUE_BYTES / 1024);
     }
 
-    /// How long 1000 polls of `each` take, with `gap` between them, and how many rests are among them.
-    fn polls(each: Duration, gap: Duration) -> (Duration, usize) {
-        let start = Instant::now();
-        let (mut duty, mut now, mut rests) = (Duty { rested_at: start }, start, 0);
-        for _ in 0..1000 {
-            let rest = duty.worked(now, now + each);
-            rests += usize::from(rest.is_some());
-            now = rest.unwrap_or(now + each + gap);
-        }
-        (now - start, rests)
-    }
-
-    #[test]
-    fn s4_a_flood_gets_half_of_the_thread_and_ordinary_traffic_never_waits() {
-        let each = Duration::from_micros(100);
-        for gap in [Duration::ZERO, each / 10] {
-            assert!(polls(each, gap).0 >= each * 2000 - BURST);
-        }
-        assert_eq!(polls(each, each * 2).1, 0);
-    }
-
     #[test]
     fn s4_a_poll_that_was_preempted_costs_the_estop_no_long_rest() {
         let began = Instant::now();
         let ended = began + Duration::from_millis(80);
-        assert_eq!(Duty { rested_at: began }.worked(began, ended), Some(ended + BURST * 2));
+        assert_eq!(rest_after(&mut Duty::one_in(2, began), began, ended), Some(ended + BURST * 2));
     }
 }

@@ -12,9 +12,9 @@ use super::{Restart, Resumed, shut_down_for};
 use crate::diagnostics::status::ReloadOutcome;
 use crate::fronts::Host;
 use crate::fronts::fleet::{Fleet, deploy};
+use crate::home::faults;
 
 const RETRY: Duration = Duration::from_millis(100);
-const FAULT: &str = "reload";
 
 /// Lets the daemon reload, and takes over from its last image. Call it before any request is served.
 pub(crate) fn begin(host: &Host, resumed: Option<Resumed>) {
@@ -60,7 +60,7 @@ pub(crate) async fn conclude(host: &Host, fleet: Option<&Arc<Fleet>>) -> bool {
         (Some(plan), None) => deploy::report_taken(host, fleet, plan.id.clone()).await,
         (Some(_), Some(failure)) => deploy::give_up(host, fleet, failure).await,
         (None, _) => {
-            host.faults.set(FAULT, failure.as_ref());
+            host.faults.set(faults::RELOAD, failure.as_ref());
             deploy::give_up(host, fleet, deploy::INTERRUPTED).await;
         }
     }
