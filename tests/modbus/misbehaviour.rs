@@ -91,15 +91,17 @@ fn s3_a_command_that_a_lost_connection_left_unanswered_is_followed_by_a_second_s
 
 #[test]
 fn s5_a_command_that_is_ending_says_so_if_that_second_stop_is_not_confirmed() {
-    for (habit, is_confirmed) in [(Habit::HangsUp, true), (Habit::HangsUpAndFallsSilent, false)] {
-        let home = Home::wired(&serve_drive(habit).0);
+    for (habit, idle) in [
+        (Habit::HangsUp, "confirm"),
+        (Habit::HangsUpAndFallsSilent, "confirm"),
+        (Habit::HangsUpAndFallsSilent, "send"),
+    ] {
+        let mut connectors = serve_drive(habit).0;
+        connectors["belt"]["config"]["onAbort"]["idle"] = json!(idle);
+        let home = Home::wired(&connectors);
         home.skill_of("run", &["# Autonomous: true"], &["$ belt.run"]);
-        let output = home.execute("run");
-        assert_eq!(
-            output.stderr.contains("belt has not confirmed its stop"),
-            !is_confirmed,
-            "{}",
-            output.stderr
-        );
+        let said = home.execute("run").stderr;
+        assert_eq!(said.contains("belt has not confirmed its stop"), habit != Habit::HangsUp, "{said}");
+        assert_eq!(home.path().join("state/unstopped").exists(), idle == "send");
     }
 }

@@ -53,6 +53,8 @@ pub(super) enum Action<P: Protocol> {
     RepeatStop,
     /// Have the safety core send a stop, and so raise a fault if that is not confirmed.
     StopIfIdle,
+    /// The same, and it must be confirmed whatever `onAbort.idle` says.
+    StopAfterLateCommand,
     /// End the run that has the device armed, for this cause.
     Interrupt(fn(ActuatorId) -> Cut, String),
     /// Tell the operator that a spare line follows this tool's reply.
@@ -296,7 +298,7 @@ impl<P: Protocol> State<P> {
             Event::Unrecognized(_) => {}
             Event::Fault { text, position } => self.fault(text, position),
             Event::StoppedItself(cause) => self.interrupt(Cut::DeviceStopped, cause),
-            Event::Overtaken => self.actions.push_back(Action::StopIfIdle),
+            Event::Overtaken => self.actions.push_back(Action::StopAfterLateCommand),
             Event::Restarted { banner, position } => {
                 // The run is cut first, so that it cannot catch the failure of its call and drive on.
                 match self.replies.stop_answered_by(&banner) {

@@ -130,16 +130,16 @@ impl<'a, T: Transport> Task<'a, T> {
                 self.shared.step(|it, now| (it.state.next_wake(now), it.state.is_quiet(now)));
             let now = crate::clock::now();
             let is_settling = close_by.is_some() && self.is_settling();
-            if close_by.is_some_and(|at| at <= now || (is_quiet && !is_settling)) {
-                if self.has_late_commands() || is_settling {
+            if !is_settling && close_by.is_some_and(|at| at <= now || is_quiet) {
+                if self.has_late_commands() {
                     self.device
                         .link
                         .warn("closing with a request unanswered", "check that the device is at rest");
                 }
                 return Ok(());
             }
-            let wake =
-                wake.into_iter().chain(close_by).chain((is_stuck || is_settling).then(|| now + RETRY)).min();
+            let close_at = if is_settling { Some(now + RETRY) } else { close_by };
+            let wake = wake.into_iter().chain(close_at).chain(is_stuck.then(|| now + RETRY)).min();
             let may_read = throttle.read_at <= now;
             let look_at =
                 self.input_clock.next_look(self.device.feeds.look_interval(), now).filter(|_| may_read);
@@ -166,7 +166,8 @@ impl<'a, T: Transport> Task<'a, T> {
         self.shared.step(|inner, _| inner.state.has_late_commands())
     }
 
-    /// Whether a stop may still be needed, or is under way. The safety core must hear how it ends (S5).
+    /// Whether a stop may still be needed, or is under way. The safety core must hear how it ends (S5). Each has its own
+    /// time limit.
     fn is_settling(&self) -> bool {
         self.connection.has_late_command()
             || self.device.actuator.as_ref().is_some_and(|it| it.state() == ActuatorState::Stopping)
@@ -263,6 +264,7 @@ impl<'a, T: Transport> Task<'a, T> {
                 Action::FailStop(epoch) => actuator.for_each(|it| it.fail_stop(epoch)),
                 Action::RepeatStop => actuator.for_each(|it| it.repeat_stop()),
                 Action::StopIfIdle => actuator.for_each(|it| _ = it.stop_if_idle()),
+                Action::StopAfterLateCommand => actuator.for_each(|it| it.stop_after_late_command()),
                 Action::Interrupt(cut, cause) => {
                     actuator.for_each(|it| it.interrupt(cut, &cause));
                     link.report_fault(cause);

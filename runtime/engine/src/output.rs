@@ -72,6 +72,7 @@ impl Frame<'_, '_> {
         }
         for output in outputs {
             let Some(agent_id) = output.agent.clone() else { continue };
+            self.session.relax().await;
             let text = output.value.as_ref().and_then(Value::as_str).unwrap_or_default().to_owned();
             let payload = match output.kind {
                 OutputKind::Template => Payload::Template { prompt: text },

@@ -266,17 +266,16 @@ impl Drop for HostRuntime {
         host.safety.shut_down();
         host.runs.close();
         self.block_on(async {
-            let were_stopped = host.safety.settled().await;
-            if !were_stopped {
-                report_unstopped(host);
-            }
+            host.safety.settled().await;
+            let reported = report_unstopped(host, &[]);
             let _ = timeout(STEP_TIMEOUT, host.runs.close_when_idle()).await;
             host.runs.incidents.take_notices();
-            let _ = timeout(STEP_TIMEOUT, host.connectors.close()).await;
-            // A command that was answered late may have needed another stop meanwhile.
-            if were_stopped {
-                report_unstopped(host);
+            if timeout(STEP_TIMEOUT, host.connectors.close()).await.is_err() {
+                tracing::error!("a link did not close in time; check that the machine is at rest");
             }
+            // A command that was answered late may have needed another stop meanwhile.
+            report_unstopped(host, &reported);
+            host.runs.incidents.take_notices();
             let unstopped = self.unstopped.clone();
             if let Ok(Err(error)) =
                 timeout(STEP_TIMEOUT, host.blocking(move |host| unstopped.store(&host.connectors))).await
@@ -500,10 +499,13 @@ async fn open_for_work(
     Ok(())
 }
 
-fn report_unstopped(host: &Host) {
-    for actuator in host.safety.status().actuators {
-        if actuator.state != skillrt_safety::ActuatorState::Idle {
-            tracing::error!("{} has not confirmed its stop, and may be moving", actuator.name);
-        }
+/// Returns the names of the actuators that may be moving, and tells of those that have not been `reported`.
+fn report_unstopped(host: &Host, reported: &[String]) -> Vec<String> {
+    let actuators = host.safety.status().actuators.into_iter();
+    let unstopped = actuators.filter(|actuator| actuator.state != skillrt_safety::ActuatorState::Idle);
+    let names: Vec<_> = unstopped.map(|actuator| actuator.name.to_string()).collect();
+    for name in names.iter().filter(|name| !reported.contains(name)) {
+        tracing::error!("{name} has not confirmed its stop, and may be moving");
     }
+    names
 }

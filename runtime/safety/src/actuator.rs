@@ -143,6 +143,11 @@ impl Actuator {
         self.shared.step(|state| state.machine.stop_if_idle(self.id))
     }
 
+    /// As [`Actuator::stop_if_idle`], for a device that may have carried out a command after its stop. It must confirm this one.
+    pub fn stop_after_late_command(&self) {
+        self.shared.step(|state| state.machine.stop_after_late_command(self.id));
+    }
+
     /// Waits, without limit, until it owes no answer to a stop. One that comes after the budget counts too.
     pub async fn until_stop_confirmed(&self) {
         let is_owing = |state| matches!(state, ActuatorState::Stopping | ActuatorState::Faulted);

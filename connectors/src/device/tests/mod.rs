@@ -103,7 +103,9 @@ impl Bench {
                 Action::ConfirmStop(epoch) => self.confirmed.push(epoch),
                 Action::FailStop(_) => self.others.push((self.now, "fail stop")),
                 Action::RepeatStop => self.others.push((self.now, "repeat stop")),
-                Action::StopIfIdle => self.others.push((self.now, "stop if idle")),
+                Action::StopIfIdle | Action::StopAfterLateCommand => {
+                    self.others.push((self.now, "stop if idle"))
+                }
                 Action::Interrupt(..) => self.others.push((self.now, "interrupt")),
                 Action::ReportSpareLine(_) => self.others.push((self.now, "spare line")),
                 Action::Reconnect(_) => self.others.push((self.now, "reconnect")),

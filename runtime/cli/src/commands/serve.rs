@@ -108,6 +108,9 @@ fn serve_once(
     context: &Context,
 ) -> Result<Ending, Failure> {
     let Args { port, host, connectors, config, .. } = args;
+    if !cfg!(feature = "web") && (port.is_some() || host.is_some()) {
+        tracing::warn!("this build has no HTTP front, so `--host` and `--port` have no effect");
+    }
     let flags = Flags { config, connectors, host, port, dashboard };
     let settings = match &resumed {
         Some(resumed) => resumed.settings(home, &flags)?,

@@ -219,12 +219,12 @@ impl<'a> Frame<'_, 'a> {
         let length = if name == "ms" { parse_milliseconds } else { parse_delay }(&given.text())
             .map_err(|error| Failure::new(OP_ERROR, format!("`{}`: {error}", call.label)).refused())?;
         let timeout = self.duration(&effect.timeout)?;
-        self.session.hurry().await;
         self.sleep_for(&call.label, length, timeout).await?;
         let slept_ms = given.number().filter(|_| name == "ms").unwrap_or(length.as_nanos() as f64 / 1e6);
         Ok(Value::object([("slept_ms".to_owned(), Value::Number(slept_ms))]))
     }
 
+    /// A run is urgent afterwards only if it moves something.
     pub(super) async fn sleep_for(
         &mut self,
         what: &str,
@@ -232,6 +232,7 @@ impl<'a> Frame<'_, 'a> {
         timeout: Option<Duration>,
     ) -> Result<(), Halt> {
         let window = self.window_of(timeout)?;
+        self.session.hurry().await;
         window.sleep(what, length).await
     }
 }

@@ -43,7 +43,12 @@ async fn seen(body: &str) -> Vec<bool> {
         setup.connectors.add("eye", witness.clone());
         setup.connectors.add("web", witness.clone());
         setup.connectors.allow_urgent_calls("eye");
-        stored(setup, &[("child", "", "$ eye.read")]);
+        let tells = (
+            "tells",
+            "# Autonomous: true\n# Output: agent: operator",
+            "$ clock.sleep ms=5\nemit(text=\"there\")",
+        );
+        stored(setup, &[("child", "", "$ eye.read"), tells]);
     })
     .await;
     let request = RunRequest::new(skill("# Autonomous: true", body));
@@ -78,9 +83,14 @@ async fn s4_an_urgent_run_does_nothing_that_may_take_long() {
         "x".repeat(1000),
         "$set T = \"${T}${T}\"\n".repeat(7)
     );
-    for work in
-        ["$ web.read", "$ web.read until=\"x > 0\"", "execute_skill(name=\"child\")", &long_loop, &large]
-    {
+    for work in [
+        "$ web.read",
+        "$ web.read until=\"x > 0\"",
+        "execute_skill(name=\"child\")",
+        "execute_skill(name=\"tells\")\n$ eye.read",
+        &long_loop,
+        &large,
+    ] {
         assert_eq!(seen(&format!("$ base.drive\n$ clock.sleep ms=5\n{work}")).await, [false], "{work}");
     }
 }

@@ -1,7 +1,7 @@
 //! The thread for urgent runs, so that a busy controller does not let a machine run past its mark.
 //!
-//! It has the lowest real-time priority, so it delays no stop and no interlock. It gets a quarter of a core at most, so it
-//! does not starve a broker or the kernel's own threads either. Past that, urgent runs go on at ordinary priority.
+//! It has the lowest real-time priority, so the safety thread and the devices' thread go before it. It gets a quarter of a
+//! core at most, so it starves no ordinary thread either. Past that, urgent runs go on at ordinary priority.
 
 use std::future::poll_fn;
 use std::io;

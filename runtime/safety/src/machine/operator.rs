@@ -60,10 +60,19 @@ impl Machine {
     ///
     /// The caller has reason to doubt that it is idle, so the stop is sent even where an idle one would be skipped.
     pub(crate) fn stop_if_idle(&mut self, id: ActuatorId) -> bool {
+        self.stop_idle_one(id, self.actuators[id.0].rules.idle == IdleStop::Confirm)
+    }
+
+    /// As [`Machine::stop_if_idle`], after a command that came late. That is no stop at rest, so it must be confirmed (S5).
+    pub(crate) fn stop_after_late_command(&mut self, id: ActuatorId) {
+        self.stop_idle_one(id, true);
+    }
+
+    fn stop_idle_one(&mut self, id: ActuatorId, awaits_answer: bool) -> bool {
         let row = &self.actuators[id.0];
         let is_idle = row.state() == ActuatorState::Idle && row.linked_at.is_some() && !row.keeps_on_abort;
         if is_idle {
-            self.start_stop(id, row.rules.idle == IdleStop::Confirm);
+            self.start_stop(id, awaits_answer);
         }
         is_idle
     }
