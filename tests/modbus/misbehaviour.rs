@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use super::*;
 
@@ -18,6 +19,8 @@ enum Habit {
     HangsUp,
     /// After that it answers one more write, and no other.
     HangsUpAndFallsSilent,
+    /// It leaves "run" unanswered, confirms the stop, and a moment later ends the connection.
+    HangsUpAfterStop,
 }
 
 /// Serves one drive, which never gives its status.
@@ -41,6 +44,15 @@ fn serve_drive(habit: Habit) -> (Value, Words) {
                 let since_run = heard.lock().unwrap().iter().rev().position(|word| *word == RUN);
                 if habit == Habit::HangsUpAndFallsSilent && since_run > Some(1) {
                     continue;
+                }
+                match since_run.filter(|_| habit == Habit::HangsUpAfterStop && word.is_some()) {
+                    Some(0) => continue,
+                    Some(1) => {
+                        connection.write_all(answer).unwrap();
+                        thread::sleep(Duration::from_millis(200));
+                        break;
+                    }
+                    _ => {}
                 }
                 let hangs_up = matches!(habit, Habit::HangsUp | Habit::HangsUpAndFallsSilent);
                 if (hangs_up && word == Some(RUN)) || connection.write_all(answer).is_err() {
@@ -74,8 +86,14 @@ fn s14_a_run_ends_if_the_drive_does_not_say_whether_it_has_a_fault() {
 
 #[test]
 fn s3_a_command_that_a_lost_connection_left_unanswered_is_followed_by_a_second_stop() {
-    for has_daemon in [true, false] {
-        let (connectors, words) = serve_drive(Habit::HangsUp);
+    let cases = [
+        (Habit::HangsUp, "confirm"),
+        (Habit::HangsUpAfterStop, "confirm"),
+        (Habit::HangsUpAfterStop, "skip"),
+    ];
+    for ((habit, idle), has_daemon) in cases.into_iter().flat_map(|case| [(case, true), (case, false)]) {
+        let (mut connectors, words) = serve_drive(habit);
+        connectors["belt"]["config"]["onAbort"]["idle"] = json!(idle);
         let home = Home::wired(&connectors);
         home.skill_of("run", &["# Autonomous: true"], &["$ belt.run"]);
         let _daemon = has_daemon.then(|| home.daemon(&["serve"]));

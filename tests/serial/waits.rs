@@ -106,3 +106,11 @@ fn s15_a_case_goes_blind_after_the_entrys_own_limit() {
     home.write("skills/go.test.json", json!({ "cases": { "it": case } }).to_string());
     home.run(&["test", "go"]).exited(0);
 }
+
+#[test]
+fn a_deadline_that_ends_a_wait_does_not_blame_a_sensor_that_answers() {
+    let device = Device::motor();
+    let home = home_with(&device);
+    home.skill_of("go", &["# Deadline: 2s"], &[DRIVE, "$ gantry.position until=\"x > 9999\""]);
+    home.execute("go").says(&["`gantry.position` had not met its `until=`"]);
+}

@@ -38,8 +38,14 @@ const LATE_REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 pub(super) async fn serve<T: Transport>(device: Arc<Device<T>>) -> Result<(), LinkError> {
     let connecting = device.transport.connect(&device.reader);
     let Some(opened) = device.link.closing().run_until_cancelled(connecting).await else { return Ok(()) };
-    let task = AbortOnDropHandle::new(device.reader.spawn(Task::run(Arc::clone(&device), opened?)));
-    let Ok((connection, ended)) = task.await else { return Ok(()) };
+    let run = |opened| AbortOnDropHandle::new(device.reader.spawn(Task::run(Arc::clone(&device), opened)));
+    let Ok((mut connection, mut ended)) = run(opened?).await else { return Ok(()) };
+    // A link that is closing is not opened again, but that command needs its stop (S3).
+    if ended.is_err() && device.link.closing().is_cancelled() && connection.has_late_command() {
+        drop(connection);
+        let Ok(last) = run(device.transport.connect(&device.reader).await?).await else { return Ok(()) };
+        (connection, ended) = last;
+    }
     // A clean disconnect from a broker discards the will, so it is done only once the device is known to be stopped (S6).
     if ended.is_ok() && device.actuator.as_ref().is_none_or(|it| it.state() == ActuatorState::Idle) {
         connection.close().await;
@@ -333,6 +339,9 @@ impl<'a, T: Transport> Task<'a, T> {
         }
         self.device.feeds.disconnect(lost);
         if let Some(actuator) = &self.device.actuator {
+            if self.connection.has_late_command() {
+                self.device.safety.doubt(&actuator.spec().name);
+            }
             actuator.link_down().await;
         }
         self.device.shared.lock().take();

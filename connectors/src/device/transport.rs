@@ -99,7 +99,8 @@ pub(crate) trait Connection<P: Protocol>: Send + Sized + 'static {
     /// Nobody wants the answer to this call any more.
     fn cancel(&mut self, _call_id: CallId) {}
 
-    /// Whether it may yet report [`Event::Overtaken`] for a command that is unanswered. The link stays open meanwhile.
+    /// Whether it may yet report [`Event::Overtaken`] for a command that is unanswered. The link stays open meanwhile,
+    /// and if the connection is lost the device is taken to be moving.
     fn has_late_command(&self) -> bool {
         false
     }

@@ -59,8 +59,8 @@ impl<'a> Frame<'_, 'a> {
                 failure.message += &heard
             }
             Halt::Cut if self.session.run.cut() == Some(Cut::Deadline) => {
-                *self.session.overtaken.get_or_insert_with(|| format!("`{}` had no answer", call.label)) +=
-                    &heard;
+                let lack = if call.until.is_some() { "had not met its `until=`" } else { "had no answer" };
+                *self.session.overtaken.get_or_insert_with(|| format!("`{}` {lack}", call.label)) += &heard;
             }
             _ => {}
         }
