@@ -46,7 +46,13 @@ fn send(bus: &Bus, first: &[u8], stop: &[u8], pauses_ms: &[u64]) -> Vec<Frame> {
         Ok(())
     })
     .unwrap();
-    observe_for(Duration::from_millis(300));
+    // A drive logs each request before it answers, so on a busy disk the last echo can take seconds.
+    for _ in 0..10 {
+        observe_for(Duration::from_millis(300));
+        if bus.log().last().is_some_and(|frame| frame.from != Station::Host) {
+            break;
+        }
+    }
     bus.log()
 }
 
