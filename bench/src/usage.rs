@@ -48,6 +48,11 @@ pub(crate) fn peak_memory(process: &Process) -> Result<f64> {
     Ok(field(format!("/proc/{}/status", process.0.id()).as_ref(), "VmHWM:")? * 1024.0)
 }
 
+/// The bytes that the calling thread has handed to the disk.
+pub(crate) fn written_by_thread() -> Result<f64> {
+    field("/proc/thread-self/io".as_ref(), "write_bytes:")
+}
+
 fn field(file: &Path, name: &str) -> Result<f64> {
     let text = fs::read_to_string(file)?;
     let value = text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());

@@ -16,7 +16,7 @@ use crate::mqtt::{Client, STATUSES, topic_of};
 use crate::node_red::NodeRed;
 use crate::report::{Row, Unit};
 use crate::samples::Samples;
-use crate::usage::Usage;
+use crate::usage::{Usage, written_by_thread};
 use crate::{Options, ms, wait_until};
 
 const MIB: f64 = 1024.0 * 1024.0;
@@ -55,7 +55,8 @@ pub(super) fn measure(options: &Options) -> Result<Vec<Row>> {
     let mut written_by = |runs: usize, window, pause| {
         let before = Usage::of(&daemon.process)?.written;
         work(&mut operator, runs, window, pause)?;
-        anyhow::Ok(Samples::one((Usage::of(&daemon.process)?.written - before) * 1000.0 / runs as f64))
+        let written = checkpoint(&home)? + Usage::of(&daemon.process)?.written - before;
+        anyhow::Ok(Samples::one(written * 1000.0 / runs as f64))
     };
     let runs = options.count(100_000);
     let (together, apart) = (written_by(runs, WINDOW, ms(0))?, written_by(options.count(260), 1, ms(100))?);
@@ -66,6 +67,17 @@ pub(super) fn measure(options: &Options) -> Result<Vec<Row>> {
     let written = written.of("skillrt, back to back", &together).of("skillrt, 100 ms apart", &apart);
     rows.push(written.at_most("KiB a run, 100 ms apart", apart.p50() / 1000.0 / 1024.0, 8.0));
     Ok(rows)
+}
+
+/// Moves SQLite's log into the database, and returns the bytes that this wrote. The daemon would write them later, in the
+/// midst of other runs.
+fn checkpoint(home: &Home) -> Result<f64> {
+    let (database, before) =
+        (rusqlite::Connection::open(home.path().join("traces/traces.db"))?, written_by_thread()?);
+    wait_until("the checkpoint", || {
+        Ok(!database.query_row("PRAGMA wal_checkpoint(RESTART)", [], |row| row.get::<_, bool>(0))?)
+    })?;
+    Ok(written_by_thread()? - before)
 }
 
 /// Returns the rows of the idle time, and the start of the row of memory.
