@@ -64,7 +64,12 @@ fn s4_an_estop_gets_through_when_every_slot_connection_and_byte_of_room_is_taken
         stream
     };
     let mut held: Vec<_> = (0..45).map(|_| unfinished("/event", 1)).collect();
-    wait_until("the slots to fill", || Request::tool("help", json!({})).send(daemon.port).status == 429);
+    wait_until("the slots to fill", || {
+        let is_full = Request::tool("help", json!({})).send(daemon.port).status == 429;
+        // The probe takes a slot too, so a held request may have been refused in its place.
+        held.extend((!is_full).then(|| unfinished("/event", 1)));
+        is_full
+    });
     held.extend((0..250).map(|_| unfinished("/rpc", 1)));
     held.extend((0..4).map(|_| unfinished("/rpc", 2_097_151)));
     let long = Request::new("POST /rpc").body(" ".repeat(30_000));
