@@ -1,26 +1,30 @@
-//! A child process, whose output goes to files so that it can be read at any time.
+//! A child process, whose output can be read at any time.
 
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::process::{Child, Command, ExitStatus};
 
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use serde_json::Value;
-use tempfile::NamedTempFile;
 
 use super::{poll, wait_until};
 
 /// A running child, which is killed when this is dropped.
 pub(crate) struct Process {
     child: Child,
-    stdout: NamedTempFile,
-    stderr: NamedTempFile,
+    stdout: File,
+    stderr: File,
 }
 
 impl Process {
     pub(crate) fn spawn(command: &mut Command) -> Self {
-        let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        // The files are in memory, so that a busy disk does not hold up a device that logs before it answers.
+        let [stdout, stderr] =
+            [(); 2].map(|()| File::from(memfd_create("output", MFdFlags::MFD_CLOEXEC).unwrap()));
+        command.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
         let child = command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
         Self { child, stdout, stderr }
     }
@@ -88,8 +92,10 @@ impl Drop for Process {
     }
 }
 
-fn text_of(file: &NamedTempFile) -> String {
-    String::from_utf8_lossy(&std::fs::read(file).unwrap()).into_owned()
+/// It opens the file again, since the child shares the position of `file`.
+fn text_of(file: &File) -> String {
+    let bytes = std::fs::read(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap();
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 /// What a finished process left.
