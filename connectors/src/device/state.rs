@@ -374,7 +374,7 @@ impl<P: Protocol> State<P> {
                 if answer.is_ok() {
                     self.confirm(epoch);
                 } else if self.late_commands.as_ref().is_some_and(LateCommands::is_in_doubt) {
-                    self.actions.push_back(Action::StopIfIdle);
+                    self.actions.push_back(Action::StopAfterLateCommand);
                 }
                 // Such a link counts as up while its stops can be delivered, whatever the device makes of them. The
                 // safety core repeats no stop that it does not wait for, so a new connection must try again.

@@ -103,9 +103,8 @@ impl Bench {
                 Action::ConfirmStop(epoch) => self.confirmed.push(epoch),
                 Action::FailStop(_) => self.others.push((self.now, "fail stop")),
                 Action::RepeatStop => self.others.push((self.now, "repeat stop")),
-                Action::StopIfIdle | Action::StopAfterLateCommand => {
-                    self.others.push((self.now, "stop if idle"))
-                }
+                Action::StopIfIdle => self.others.push((self.now, "stop if idle")),
+                Action::StopAfterLateCommand => self.others.push((self.now, "stop after a late command")),
                 Action::Interrupt(..) => self.others.push((self.now, "interrupt")),
                 Action::ReportSpareLine(_) => self.others.push((self.now, "spare line")),
                 Action::Reconnect(_) => self.others.push((self.now, "reconnect")),

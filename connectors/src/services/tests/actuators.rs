@@ -147,13 +147,16 @@ async fn s3_two_runtimes_share_no_epoch() {
 
 #[tokio::test]
 async fn s5_a_late_command_whose_stop_is_refused_faults_the_actuator() {
-    let bench = Bench::new(Transport::Rest, json!({ "stopBudgetMs": 500 })).await;
-    bench.cut_in_flight().await;
-    bench.rig.0.broken.store(true, SeqCst);
-    bench.rig.0.release.notify_one();
-    until("the fault", || bench.actuator.state() == ActuatorState::Faulted).await;
-    bench.rig.0.broken.store(false, SeqCst);
-    until("the stop", || !bench.rig.is_moving() && bench.actuator.state() == ActuatorState::Idle).await;
+    for idle in ["confirm", "send", "skip"] {
+        let rules = json!({ "stopBudgetMs": 500, "onAbort": { "tool": "halt", "idle": idle } });
+        let bench = Bench::new(Transport::Rest, rules).await;
+        bench.cut_in_flight().await;
+        bench.rig.0.broken.store(true, SeqCst);
+        bench.rig.0.release.notify_one();
+        until("the fault", || bench.actuator.state() == ActuatorState::Faulted).await;
+        bench.rig.0.broken.store(false, SeqCst);
+        until("the stop", || !bench.rig.is_moving() && bench.actuator.state() == ActuatorState::Idle).await;
+    }
 }
 
 #[tokio::test]
