@@ -1,6 +1,7 @@
 //! `POST /event`: starts the skill that an event triggers, and answers without waiting for it.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -9,9 +10,11 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
+use super::handover::on_runs;
 use super::load::{Payload, Slot};
 use super::{Refusal, Shared, reply};
-use crate::runs::{Event, Rejection};
+use crate::fronts::Host;
+use crate::runs::{Accepted, Event, Rejection};
 use crate::skills::Unrunnable;
 
 pub(super) const PATH: &str = "/event";
@@ -26,25 +29,39 @@ struct Posted {
     others: BTreeMap<String, IgnoredAny>,
 }
 
-pub(super) async fn fire(State(state): Shared, _slot: Slot, payload: Payload) -> Result<Response, Refusal> {
+/// The body has been read on the links' thread, so the event changes threads only once before its run begins.
+pub(super) async fn fire(State(state): Shared, slot: Slot, payload: Payload) -> Result<Response, Refusal> {
+    let (host, since, arrival) = (state.host.clone(), Instant::now(), state.host.runs.arrival());
+    let work = async move {
+        let (event, _slot) = (event_of(&payload, &host)?, slot);
+        let outcome = host.dispatcher.event_since(event, since, arrival).await;
+        // The run takes its first step now, so that its command is not kept waiting for the answer.
+        tokio::task::yield_now().await;
+        Ok(outcome.map_or_else(refusal, acceptance))
+    };
+    on_runs(&state.host.tasks, Box::pin(work)).await
+}
+
+fn event_of(payload: &Payload, host: &Host) -> Result<Event, Refusal> {
     let Posted { event_name: name, params, id, expires_at_ms, others } = payload.parse()?;
     if name.is_empty() {
         return Err(Refusal::new(StatusCode::BAD_REQUEST, "`event_name` is empty"));
     }
     // The reference ignores every other key, and so does a runtime that can move nothing.
-    if state.host.wiring().has_actuators() {
+    if host.wiring().has_actuators() {
         let malformed =
             |cause| Refusal::new(StatusCode::BAD_REQUEST, format!("the event is malformed: {cause}"));
         Event::check_other_keys(others.keys()).map_err(malformed)?;
     }
-    let event = Event { name, params: params.unwrap_or_default(), id, expires_at_ms, ..Event::default() };
-    Ok(state.host.dispatcher.event(event).await.map_or_else(refusal, |accepted| {
-        let mut body = json!({ "run_id": accepted.run_id, "durability": "in-process" });
-        if accepted.duplicate {
-            body["duplicate"] = json!(true);
-        }
-        reply(StatusCode::OK, body)
-    }))
+    Ok(Event { name, params: params.unwrap_or_default(), id, expires_at_ms, ..Event::default() })
+}
+
+fn acceptance(accepted: Accepted) -> Response {
+    let mut body = json!({ "run_id": accepted.run_id, "durability": "in-process" });
+    if accepted.duplicate {
+        body["duplicate"] = json!(true);
+    }
+    reply(StatusCode::OK, body)
 }
 
 fn refusal(rejection: Rejection) -> Response {

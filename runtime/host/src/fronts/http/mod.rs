@@ -123,8 +123,8 @@ fn router(state: Arc<FrontState>) -> Router {
     let is_off =
         || any(async || (StatusCode::NOT_FOUND, "Set SKILLSCRIPT_EVENT_INGRESS_ENABLED=true for /event.\n"));
     let event = if state.host.settings().http.event_ingress { post(event::fire) } else { is_off() };
-    let mut on_links = Router::new().route("/rpc", post(rpc::answer));
-    let mut on_runs = signing::routes().route(event::PATH, event).route("/metrics", get(metrics));
+    let mut on_links = Router::new().route("/rpc", post(rpc::answer)).route(event::PATH, event);
+    let mut on_runs = signing::routes().route("/metrics", get(metrics));
     if state.host.settings().http.dashboard {
         on_links = on_links.merge(dashboard::routes_on_links());
         on_runs = on_runs.merge(dashboard::routes_on_runs());
