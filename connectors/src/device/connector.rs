@@ -87,7 +87,7 @@ pub(crate) struct Device<T: Transport> {
     pub(super) stop_timing: StopTiming,
     /// The runtime on which its link is read.
     pub(super) reader: Handle,
-    pub(super) safety: Safety,
+    safety: Safety,
     max_blind: Duration,
     resumable_tools: Vec<String>,
     pub(super) feeds: Arc<Feeds>,

@@ -41,7 +41,7 @@ pub(super) async fn serve<T: Transport>(device: Arc<Device<T>>) -> Result<(), Li
     let run = |opened| AbortOnDropHandle::new(device.reader.spawn(Task::run(Arc::clone(&device), opened)));
     let Ok((mut connection, mut ended)) = run(opened?).await else { return Ok(()) };
     // A link that is closing is not opened again, but that command needs its stop (S3).
-    if ended.is_err() && device.link.closing().is_cancelled() && connection.has_late_command() {
+    if ended.is_err() && device.link.closing().is_cancelled() && connection.may_be_overtaken() {
         drop(connection);
         let Ok(last) = run(device.transport.connect(&device.reader).await?).await else { return Ok(()) };
         (connection, ended) = last;
@@ -175,7 +175,7 @@ impl<'a, T: Transport> Task<'a, T> {
     /// Whether a stop may still be needed, or is under way. The safety core must hear how it ends (S5). Each has its own
     /// time limit.
     fn is_settling(&self) -> bool {
-        self.connection.has_late_command()
+        self.connection.may_be_overtaken()
             || self.device.actuator.as_ref().is_some_and(|it| it.state() == ActuatorState::Stopping)
     }
 
@@ -339,8 +339,8 @@ impl<'a, T: Transport> Task<'a, T> {
         }
         self.device.feeds.disconnect(lost);
         if let Some(actuator) = &self.device.actuator {
-            if self.connection.has_late_command() {
-                self.device.safety.doubt(&actuator.spec().name);
+            if self.connection.may_be_overtaken() {
+                actuator.doubt();
             }
             actuator.link_down().await;
         }

@@ -101,7 +101,7 @@ pub(crate) trait Connection<P: Protocol>: Send + Sized + 'static {
 
     /// Whether it may yet report [`Event::Overtaken`] for a command that is unanswered. The link stays open meanwhile,
     /// and if the connection is lost the device is taken to be moving.
-    fn has_late_command(&self) -> bool {
+    fn may_be_overtaken(&self) -> bool {
         false
     }
 

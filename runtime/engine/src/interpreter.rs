@@ -82,7 +82,7 @@ impl<'f> Frame<'f, '_> {
             match self.compute(target, walk)? {
                 Pause::Done => return Ok(()),
                 Pause::Yield => {
-                    self.session.relax().await;
+                    self.session.end_urgency();
                     tokio::task::yield_now().await;
                     self.session.pace.refresh();
                     self.buffer = String::new();

@@ -32,35 +32,35 @@ pub(crate) struct Entry {
     pub(crate) takes_urgent_calls: bool,
 }
 
+impl Entry {
+    fn new(connector: Arc<dyn Connector>) -> Self {
+        Self { connector, actuator: None, is_device: false, takes_urgent_calls: false }
+    }
+}
+
 impl Registry {
     /// Adds a connector whose effects end with its calls. Its calls carry no gate, so it can arm nothing.
     pub fn add(&mut self, name: &str, connector: Arc<dyn Connector>) {
-        self.entries.insert(
-            name.to_owned(),
-            Entry { connector, actuator: None, is_device: false, takes_urgent_calls: false },
-        );
+        self.entries.insert(name.to_owned(), Entry::new(connector));
     }
 
     /// Adds a device that needs no stop, such as a stack light. It works under the e-stop, but only a skill with
     /// [the authority to arm](crate::Authority::arm) may call those of its tools that are not read-only (S13).
     pub fn add_device(&mut self, name: &str, connector: Arc<dyn Connector>) {
-        self.entries.insert(
-            name.to_owned(),
-            Entry { connector, actuator: None, is_device: true, takes_urgent_calls: false },
-        );
+        self.entries.insert(name.to_owned(), Entry { is_device: true, ..Entry::new(connector) });
     }
 
     /// Adds a connector whose effects outlive its calls, with the [`Actuator`] that stops them.
     pub fn add_actuator(&mut self, name: &str, connector: Arc<dyn Connector>, actuator: Actuator) {
         self.entries.insert(
             name.to_owned(),
-            Entry { connector, actuator: Some(actuator), is_device: true, takes_urgent_calls: false },
+            Entry { actuator: Some(actuator), is_device: true, ..Entry::new(connector) },
         );
     }
 
     /// Adds the store behind the built-in `$ state.*`. A connector that is added as `state` wins over it.
     pub fn add_state(&mut self, connector: Arc<dyn Connector>) {
-        self.state = Some(Entry { connector, actuator: None, is_device: false, takes_urgent_calls: false });
+        self.state = Some(Entry::new(connector));
     }
 
     /// Lets an [urgent](crate::Urgency) run call the connector `name`. Its calls must do little work, and start no task.

@@ -43,12 +43,14 @@ impl Session<'_> {
     }
 
     /// Call it before any work that an urgent run may not do.
-    pub(crate) fn relax(&self) -> impl Future<Output = ()> + use<> {
-        let was_urgent = self.request.urgency.as_ref().is_some_and(|urgency| urgency.set(false));
-        async move {
-            if was_urgent {
-                tokio::task::yield_now().await;
-            }
+    pub(crate) async fn relax(&mut self) {
+        if self.end_urgency() {
+            tokio::task::yield_now().await;
         }
+    }
+
+    /// [`Session::relax`], for a caller that yields anyway. Returns whether the run was urgent.
+    pub(crate) fn end_urgency(&self) -> bool {
+        self.request.urgency.as_ref().is_some_and(|urgency| urgency.set(false))
     }
 }

@@ -26,7 +26,7 @@ use crate::home::connectors::Connectors;
 use crate::home::faults::Faults;
 use crate::home::motion::Motion;
 use crate::home::settings::{ConfigError, Settings};
-use crate::home::{Role, Tasks, lock};
+use crate::home::{Role, Tasks, lock, start_thread};
 use crate::runs::observers::{Observer, Observers};
 use crate::runs::records::{MEMORY_BACKED_FOLDER, Records};
 use crate::runs::{
@@ -433,18 +433,14 @@ fn connector_context(settings: &Settings, safety: &Safety, tasks: &Tasks) -> Con
     }
 }
 
-/// Starts the thread that reads actuators and the sensors of interlocks, just below the safety thread's priority. Like
-/// that thread, it lasts as long as the process.
+/// Starts the thread that reads actuators and the sensors of interlocks, just below the safety thread's priority.
 fn start_real_time(safety: &Safety) -> io::Result<Handle> {
-    let runtime = Builder::new_current_thread().thread_name("links").enable_all().build()?;
-    let (handle, priority) = (runtime.handle().clone(), safety.status().real_time.priority);
-    std::thread::Builder::new().name("devices".into()).spawn(move || {
+    let priority = safety.status().real_time.priority;
+    start_thread("devices", "links", move || {
         if priority.and_then(|priority| raise_priority(priority.saturating_sub(1).max(1))).is_none() {
             request_short_slice();
         }
-        runtime.block_on(std::future::pending::<()>());
-    })?;
-    Ok(handle)
+    })
 }
 
 /// All that must be done before the first run is admitted. Only a daemon has `inotify`.

@@ -148,6 +148,11 @@ impl Actuator {
         self.shared.step(|state| state.machine.stop_after_late_command(self.id));
     }
 
+    /// Takes it to be moving until it confirms a stop, as [`Safety::doubt`](crate::Safety::doubt) does.
+    pub fn doubt(&self) {
+        self.shared.step(|state| state.machine.assume_moving(self.id));
+    }
+
     /// Waits, without limit, until it owes no answer to a stop. One that comes after the budget counts too.
     pub async fn until_stop_confirmed(&self) {
         let is_owing = |state| matches!(state, ActuatorState::Stopping | ActuatorState::Faulted);

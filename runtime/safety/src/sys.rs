@@ -37,9 +37,9 @@ pub fn raise_priority(wanted: u8) -> Option<u8> {
 }
 
 /// Moves the calling thread to the lowest real-time priority, which no thread or program that it starts inherits.
-/// Returns whether that was permitted.
-pub fn raise_to_lowest_real_time() -> bool {
-    set_policy(libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, 1)
+/// Without real-time rights it does nothing.
+pub fn raise_to_lowest_real_time() {
+    set_policy(libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, 1);
 }
 
 /// Moves the calling thread back to ordinary priority, and lets the threads that have waited for it run.

@@ -21,6 +21,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use paths::Home;
 use serde::{Deserialize, Serialize};
 pub use tasks::Tasks;
+pub(crate) use tasks::start_thread;
 
 /// What kind of process has a home open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

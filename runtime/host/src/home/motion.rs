@@ -13,9 +13,10 @@ use futures_util::future::BoxFuture;
 use rustix::time::{ClockId, clock_gettime};
 use skillrt_engine::Urgency;
 use skillrt_safety::{PriorityMutex, raise_to_lowest_real_time};
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::Handle;
 
 use super::duty::Duty;
+use super::start_thread;
 
 pub(super) type Run = BoxFuture<'static, ()>;
 
@@ -38,12 +39,7 @@ struct Budget {
 impl Motion {
     /// The thread lasts as long as the process.
     pub(crate) fn start(runs: Handle) -> io::Result<Arc<Self>> {
-        let runtime = Builder::new_current_thread().thread_name("runs").enable_all().build()?;
-        let (thread, now) = (runtime.handle().clone(), Instant::now());
-        std::thread::Builder::new().name("motion".into()).spawn(move || {
-            raise_to_lowest_real_time();
-            runtime.block_on(std::future::pending::<()>());
-        })?;
+        let (thread, now) = (start_thread("motion", "runs", raise_to_lowest_real_time)?, Instant::now());
         let budget = PriorityMutex::new(Budget {
             duty: Duty::one_in(4, now),
             counted: Duration::ZERO,
@@ -108,6 +104,7 @@ mod tests {
     use std::sync::mpsc;
     use std::thread;
 
+    use tokio::runtime::Builder;
     use tokio::task::yield_now;
 
     use super::*;

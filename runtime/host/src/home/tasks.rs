@@ -2,12 +2,13 @@
 //!
 //! Work is boxed before tokio gets it. Otherwise the binary has several KiB of tokio's task code for each caller.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use skillrt_engine::Urgency;
-use tokio::runtime::Handle;
+use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
@@ -81,12 +82,26 @@ impl Tasks {
     }
 }
 
+/// Starts a runtime on one thread, which first calls `set_priority` and lasts as long as the process. Work that blocks
+/// goes to threads that are named `pool`.
+pub(crate) fn start_thread(
+    name: &str,
+    pool: &str,
+    set_priority: impl FnOnce() + Send + 'static,
+) -> io::Result<Handle> {
+    let runtime = Builder::new_current_thread().thread_name(pool).enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new().name(name.into()).spawn(move || {
+        set_priority();
+        runtime.block_on(std::future::pending::<()>());
+    })?;
+    Ok(handle)
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::mpsc;
     use std::thread;
-
-    use tokio::runtime::Builder;
 
     use super::*;
 

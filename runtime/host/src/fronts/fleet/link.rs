@@ -39,6 +39,7 @@ pub(super) async fn keep_open(host: Host, fleet: Arc<Fleet>, estops: mpsc::Sende
         estops,
         queries: Queries::start(&host, &fleet),
         clash: Clash::default(),
+        status_topic: fleet.settings.topic_prefix.feed(&fleet.robot, Feed::Status),
         status: None,
         receipt: None,
     };
@@ -161,6 +162,7 @@ struct Link<'a> {
     estops: mpsc::Sender<Estop>,
     queries: Queries,
     clash: Clash,
+    status_topic: String,
     /// The status that was last published on this connection, and the broker's answer while that is awaited.
     status: Option<RobotStatus>,
     receipt: Option<oneshot::Receiver<Delivery>>,
@@ -214,7 +216,7 @@ impl Link<'_> {
         }
         *lock(&fleet.connected_at) = Instant::now();
         if self.clash.should_look() {
-            session.try_subscribe(self.status_topic(), Qos::AtMostOnce);
+            session.try_subscribe(self.status_topic.clone(), Qos::AtMostOnce);
         }
         tracing::info!("the fleet link is up: {} at {}", fleet.robot, fleet.broker.url());
         fleet.will_delay_ms.store(session.will_delay().as_millis() as u32, Ordering::Relaxed);
@@ -235,7 +237,8 @@ impl Link<'_> {
 
     /// Saves an event the hand-over to this thread. One that finds the inbox full is left for [`Self::receive`] to refuse.
     fn shortcut(&self) -> impl Shortcut + use<> {
-        let (host, fleet, status_topic) = (self.host.clone(), Arc::clone(self.fleet), self.status_topic());
+        let (host, fleet, status_topic) =
+            (self.host.clone(), Arc::clone(self.fleet), self.status_topic.clone());
         move |message: Received, order, since| match purpose_of(&message, order, &status_topic) {
             Some(purpose) => fleet.take_in(&host, purpose, message, since).err(),
             None => Some(message),
@@ -256,14 +259,13 @@ impl Link<'_> {
         if dropped > 0 {
             tracing::warn!("{dropped} messages from the fleet were dropped, because too many were waiting");
         }
-        let status_topic = self.status_topic();
-        let Some(purpose) = purpose_of(&message, order, &status_topic) else {
+        let Some(purpose) = purpose_of(&message, order, &self.status_topic) else {
             return match order {
                 Some(Order::Cancel) => self.stops.cancel(&message),
                 Some(Order::Pause) => self.stops.pause(&message),
                 Some(Order::Ping) => self.queries.ping(fleet.answer(Order::Ping)),
                 Some(Order::Query) => self.queries.query(message),
-                None if message.topic == status_topic => self.read_own_status(&message),
+                None if message.topic == self.status_topic => self.read_own_status(&message),
                 // A plant keeps its state in retained messages, so these are no mistake to tell anyone of.
                 _ => {}
             };
@@ -307,10 +309,6 @@ impl Link<'_> {
         let robot = &self.fleet.robot;
         let explain = |why| format!("the broker refuses it: {why}; do the credentials belong to {robot}?");
         self.host.faults.set("fleet status", refusal.map(explain));
-    }
-
-    fn status_topic(&self) -> String {
-        self.fleet.settings.topic_prefix.feed(&self.fleet.robot, Feed::Status)
     }
 
     fn read_own_status(&mut self, message: &Received) {
