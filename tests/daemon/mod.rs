@@ -6,6 +6,7 @@ mod credentials;
 mod estop;
 mod holds;
 mod last_resort;
+mod late_commands;
 mod ownership;
 mod reload;
 mod repeat;

@@ -373,12 +373,14 @@ impl<P: Protocol> State<P> {
             Source::Stop(epoch) | Source::ExtraStop(epoch, _) => {
                 if answer.is_ok() {
                     self.confirm(epoch);
-                } else if self.late_commands.as_ref().is_some_and(LateCommands::is_in_doubt) {
+                } else if self.has_late_command() {
                     self.actions.push_back(Action::StopAfterLateCommand);
                 }
                 // Such a link counts as up while its stops can be delivered, whatever the device makes of them. The
                 // safety core repeats no stop that it does not wait for, so a new connection must try again.
-                let is_repeated = self.may_be_moving || self.stop_timing.idle == IdleStop::Confirm;
+                let is_repeated = self.may_be_moving
+                    || self.has_late_command()
+                    || self.stop_timing.idle == IdleStop::Confirm;
                 self.actions.extend((self.delivery == Delivery::Unordered).then(|| match answer {
                     Err(ConnectorError::Unavailable(why)) if is_repeated => {
                         Action::Show(LinkState::Down(why))
@@ -550,13 +552,16 @@ impl<P: Protocol> State<P> {
 
     /// Whether the link may be closed without leaving anything on its way.
     pub(super) fn is_quiet(&self, now: Instant) -> bool {
-        !self.has_late_commands() && !self.replies.expects_late_reply(now)
+        !self.has_open_requests() && !self.replies.expects_late_reply(now)
     }
 
-    /// Whether a stop is on its way, or a command that a stop may have overtaken.
-    pub(super) fn has_late_commands(&self) -> bool {
-        self.late_commands
-            .as_ref()
-            .is_some_and(|late_commands| !late_commands.is_clear() || late_commands.is_in_doubt())
+    /// Whether a command may still take effect after its stop.
+    pub(super) fn has_late_command(&self) -> bool {
+        self.late_commands.as_ref().is_some_and(LateCommands::is_in_doubt)
+    }
+
+    /// The same, or a stop is unanswered, on a link where a stop can overtake a command.
+    pub(super) fn has_open_requests(&self) -> bool {
+        self.has_late_command() || self.late_commands.as_ref().is_some_and(|it| !it.is_clear())
     }
 }

@@ -66,6 +66,10 @@ struct Task<'a, T: Transport> {
     backlog: VecDeque<Outgoing<T>>,
     events: Vec<Event<T>>,
     input_clock: InputClock,
+    /// Whether the link is closing, or lost.
+    is_ending: bool,
+    /// What the safety core was last told.
+    has_late_command: bool,
 }
 
 impl<'a, T: Transport> Task<'a, T> {
@@ -124,6 +128,8 @@ impl<'a, T: Transport> Task<'a, T> {
             backlog: VecDeque::new(),
             events: Vec::new(),
             input_clock: InputClock::default(),
+            is_ending: false,
+            has_late_command: false,
         })
     }
 
@@ -137,11 +143,6 @@ impl<'a, T: Transport> Task<'a, T> {
             let now = crate::clock::now();
             let is_settling = close_by.is_some() && self.is_settling();
             if !is_settling && close_by.is_some_and(|at| at <= now || is_quiet) {
-                if self.has_late_commands() {
-                    self.device
-                        .link
-                        .warn("closing with a request unanswered", "check that the device is at rest");
-                }
                 return Ok(());
             }
             let close_at = if is_settling { Some(now + RETRY) } else { close_by };
@@ -153,8 +154,8 @@ impl<'a, T: Transport> Task<'a, T> {
                 biased;
                 Some(order) = async { Some(self.orders.as_mut()?.next().await) } => self.obey(order),
                 () = self.device.link.closing().cancelled(), if close_by.is_none() => {
-                    let limit = if self.has_late_commands() { LATE_COMMAND_TIMEOUT } else { LATE_REPLY_TIMEOUT };
-                    close_by = Some(crate::clock::now() + limit);
+                    let limit = if self.has_open_requests() { LATE_COMMAND_TIMEOUT } else { LATE_REPLY_TIMEOUT };
+                    (close_by, self.is_ending) = (Some(crate::clock::now() + limit), true);
                 }
                 (read, times) = self.input_clock.time(self.connection.read(&mut self.events)), if may_read => {
                     self.handle_events(read, times.arrived)?;
@@ -168,8 +169,8 @@ impl<'a, T: Transport> Task<'a, T> {
         }
     }
 
-    fn has_late_commands(&self) -> bool {
-        self.shared.step(|inner, _| inner.state.has_late_commands())
+    fn has_open_requests(&self) -> bool {
+        self.shared.step(|inner, _| inner.state.has_open_requests())
     }
 
     /// Whether a stop may still be needed, or is under way. The safety core must hear how it ends (S5). Each has its own
@@ -177,6 +178,16 @@ impl<'a, T: Transport> Task<'a, T> {
     fn is_settling(&self) -> bool {
         self.connection.may_be_overtaken()
             || self.device.actuator.as_ref().is_some_and(|it| it.state() == ActuatorState::Stopping)
+    }
+
+    /// Tells the safety core whether a command may still take effect after its stop (S14). A connection that reports
+    /// [`Event::Overtaken`] answers for its own commands for as long as it lasts.
+    fn report_late_command(&mut self) {
+        let has_one = self.shared.step(|inner, _| inner.state.has_late_command())
+            || (self.is_ending && self.connection.may_be_overtaken());
+        if std::mem::replace(&mut self.has_late_command, has_one) != has_one {
+            self.device.actuator.iter().for_each(|actuator| actuator.set_late_command(has_one));
+        }
     }
 
     fn obey(&self, order: Order) {
@@ -254,6 +265,8 @@ impl<'a, T: Transport> Task<'a, T> {
 
     /// Carries out the state's actions. Returns whether the link has no room for something.
     fn act(&mut self) -> Result<bool, LinkError> {
+        // First, so that a confirmed stop is never taken for the last word.
+        self.report_late_command();
         for message in std::mem::take(&mut self.backlog) {
             self.send(message);
         }
@@ -332,16 +345,15 @@ impl<'a, T: Transport> Task<'a, T> {
     }
 
     /// Ends the run that owns the device, and only then fails the calls, which that run could otherwise catch.
-    async fn disconnect(self, ended: &Result<(), LinkError>) {
+    async fn disconnect(mut self, ended: &Result<(), LinkError>) {
         let lost = ended.as_ref().err().map(ToString::to_string);
         if let Some((actuator, reason)) = self.device.actuator.as_ref().zip(lost.as_ref()) {
             actuator.interrupt(Cut::LinkLost, reason);
         }
         self.device.feeds.disconnect(lost);
+        self.is_ending = true;
+        self.report_late_command();
         if let Some(actuator) = &self.device.actuator {
-            if self.connection.may_be_overtaken() {
-                actuator.doubt();
-            }
             actuator.link_down().await;
         }
         self.device.shared.lock().take();

@@ -108,7 +108,7 @@ pub(crate) fn stops(status: &Status) {
         let Some(actuator) = &connector.actuator else { continue };
         let remark = match connector.link {
             _ if actuator.keeps_on_abort => Some("it is sent no stop (onAbort is \"keep\")".into()),
-            LinkState::Up if actuator.confirms => None,
+            LinkState::Up if actuator.confirms || actuator.state != ActuatorState::Stopped => None,
             LinkState::Up if actuator.skips_idle_stop => {
                 Some(Tone::Warning.on("not confirmed: no stop is sent to it at rest (onAbort.idle)"))
             }

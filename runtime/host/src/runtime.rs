@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use skillrt_connectors::Context;
-use skillrt_safety::{Allocator, Journal, Recovery, Safety, raise_priority, request_short_slice};
+use skillrt_safety::{
+    ActuatorState, ActuatorStatus, Allocator, Journal, Recovery, Safety, raise_priority, request_short_slice,
+};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -175,6 +177,7 @@ impl HostRuntime {
         };
         let Assembled { host, fleet, alerts, unstopped, recovery } = assemble(setup, role, ports, tasks)?;
         prepare(&host);
+        unstopped.follow(&host.connectors, &host.tasks);
         if let Ports::Stopped { .. } = ports {
             host.runs.close();
         }
@@ -267,21 +270,20 @@ impl Drop for HostRuntime {
         host.runs.close();
         self.block_on(async {
             host.safety.settled().await;
-            let reported = report_unstopped(host, &[]);
+            let reported = report_unstopped(host, |actuator| actuator.state != ActuatorState::Idle);
             let _ = timeout(STEP_TIMEOUT, host.runs.close_when_idle()).await;
             host.runs.incidents.take_notices();
             if timeout(STEP_TIMEOUT, host.connectors.close()).await.is_err() {
                 tracing::error!("a link did not close in time; check that the machine is at rest");
             }
             // A command that was answered late may have needed another stop meanwhile.
-            report_unstopped(host, &reported);
+            report_unstopped(host, |actuator| {
+                (actuator.state != ActuatorState::Idle || actuator.has_late_command)
+                    && !reported.contains(&actuator.name)
+            });
             host.runs.incidents.take_notices();
             let unstopped = self.unstopped.clone();
-            if let Ok(Err(error)) =
-                timeout(STEP_TIMEOUT, host.blocking(move |host| unstopped.store(&host.connectors))).await
-            {
-                tracing::error!("cannot record which actuators have not confirmed their stop: {error}");
-            }
+            let _ = timeout(STEP_TIMEOUT, host.blocking(move |host| unstopped.close(&host.connectors))).await;
             if let Some(fleet) = &self.fleet {
                 fleet.close(host).await;
             }
@@ -495,13 +497,20 @@ async fn open_for_work(
     Ok(())
 }
 
-/// Returns the names of the actuators that may be moving, and tells of those that have not been `reported`.
-fn report_unstopped(host: &Host, reported: &[String]) -> Vec<String> {
-    let actuators = host.safety.status().actuators.into_iter();
-    let unstopped = actuators.filter(|actuator| actuator.state != skillrt_safety::ActuatorState::Idle);
-    let names: Vec<_> = unstopped.map(|actuator| actuator.name.to_string()).collect();
-    for name in names.iter().filter(|name| !reported.contains(name)) {
-        tracing::error!("{name} has not confirmed its stop, and may be moving");
+/// Tells of each actuator that `may_move`, and returns their names.
+fn report_unstopped(host: &Host, may_move: impl Fn(&ActuatorStatus) -> bool) -> Vec<Arc<str>> {
+    let mut names = Vec::new();
+    for ActuatorStatus { name, has_late_command, .. } in
+        host.safety.status().actuators.into_iter().filter(may_move)
+    {
+        if has_late_command {
+            tracing::error!(
+                "{name} may be moving: a late command can have reached it after its last confirmed stop"
+            );
+        } else {
+            tracing::error!("{name} has not confirmed its stop, and may be moving");
+        }
+        names.push(name);
     }
     names
 }

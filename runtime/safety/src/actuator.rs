@@ -62,7 +62,9 @@ impl Actuator {
     /// way, such as a last will. If a link was up already, it is treated as lost.
     pub fn link_up(&self, wire: Box<dyn Wire>, guard_copy: Option<GuardCopy>) {
         let _replaced = self.shared.step(|state| {
-            self.lose_link(state);
+            if state.links[self.id.0].is_some() {
+                self.lose_link(state);
+            }
             if let Some(copy) = &guard_copy {
                 state.tell_guard(|guard| guard.hold(self.id, copy));
             }
@@ -148,9 +150,23 @@ impl Actuator {
         self.shared.step(|state| state.machine.stop_after_late_command(self.id));
     }
 
-    /// Takes it to be moving until it confirms a stop, as [`Safety::doubt`](crate::Safety::doubt) does.
-    pub fn doubt(&self) {
-        self.shared.step(|state| state.machine.assume_moving(self.id));
+    /// Says whether a command may still take effect after its stop. While it may, the actuator is not at rest: every stop
+    /// is sent and must be confirmed, and a link that goes down leaves it faulted. A new run may still command it.
+    /// A new link begins with none.
+    pub fn set_late_command(&self, has_late_command: bool) {
+        self.shared.step(|state| state.machine.set_late_command(self.id, has_late_command));
+    }
+
+    /// Waits until [`Actuator::is_in_doubt`] gives this answer.
+    pub async fn until_in_doubt_is(&self, is_in_doubt: bool) {
+        self.shared
+            .wait_until(|machine| machine.actuators()[self.id.0].is_in_doubt() == Some(is_in_doubt))
+            .await;
+    }
+
+    /// Whether it may be moving although no run has it moving. `None` while a stop is deciding that.
+    pub fn is_in_doubt(&self) -> Option<bool> {
+        self.shared.step(|state| state.machine.actuators()[self.id.0].is_in_doubt())
     }
 
     /// Waits, without limit, until it owes no answer to a stop. One that comes after the budget counts too.

@@ -68,6 +68,8 @@ pub struct ActuatorStatus {
     pub keeps_on_abort: bool,
     /// Whether it has been commanded, and no stop has succeeded since.
     pub has_unstopped_command: bool,
+    /// See [`Actuator::set_late_command`].
+    pub has_late_command: bool,
 }
 
 /// Owns every deadline, lease renewal and stop of a process.
@@ -201,7 +203,13 @@ impl Safety {
     /// whether they are. Unconfirmed stops are repeated meanwhile.
     pub async fn settled(&self) -> bool {
         let limit = LAST_STOP_TIMEOUT + self.shared.step(|state| longest_budget(&state.machine));
-        tokio::time::timeout(limit, self.shared.wait_until(is_at_rest)).await.is_ok()
+        let is_settled = |machine: &Machine| is_at_rest(machine) && !awaits_late_command(machine);
+        tokio::time::timeout(limit, self.shared.wait_until(is_settled)).await.is_ok()
+    }
+
+    /// Waits, without limit, until no actuator [has a late command](Actuator::set_late_command), unless it is faulted.
+    pub async fn until_no_late_command(&self) {
+        self.shared.wait_until(|machine| !awaits_late_command(machine)).await;
     }
 
     /// Makes SIGINT, SIGTERM, SIGHUP and SIGQUIT shut down, Ctrl-Z stop everything before it suspends, and a
@@ -224,6 +232,7 @@ impl Safety {
                 owner: row.assigned_to().and_then(|run| state.run_ids[run.0].clone()),
                 keeps_on_abort: row.keeps_on_abort,
                 has_unstopped_command: row.has_unstopped_command,
+                has_late_command: row.has_late_command,
             }));
             interlocks.extend(state.machine.interlock_statuses());
             suspended.extend(state.machine.run_slots().filter_map(|run| {
@@ -245,4 +254,8 @@ pub(crate) fn is_at_rest(machine: &Machine) -> bool {
 pub(crate) fn longest_budget(machine: &Machine) -> Duration {
     let stopping = machine.actuators().iter().filter(|row| row.state() == ActuatorState::Stopping);
     stopping.map(|row| row.spec.stop_budget).max().unwrap_or_default()
+}
+
+fn awaits_late_command(machine: &Machine) -> bool {
+    machine.actuators().iter().any(|row| row.has_late_command && row.state() != ActuatorState::Faulted)
 }

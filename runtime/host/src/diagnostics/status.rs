@@ -119,6 +119,9 @@ pub struct ActuatorStatus {
     /// Whether it is never sent a stop (`"onAbort": "keep"`).
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keeps_on_abort: bool,
+    /// Whether a command that was sent before its stop may still move it. Its stop is repeated meanwhile.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_late_command: bool,
 }
 
 /// What an actuator is doing, as far as the runtime knows.
@@ -132,7 +135,7 @@ pub enum ActuatorState {
     Armed,
     /// A clean run has left it moving, for `holdMs`.
     Held,
-    /// It has been told to stop, and is inside its budget.
+    /// It has been told to stop, and is inside its budget or has a late command.
     Stopping,
     /// It did not confirm its stop, and may be moving.
     Faulted,
@@ -191,6 +194,7 @@ impl Status {
                 confirms: motion.confirms && motion.idle == safety::IdleStop::Confirm,
                 skips_idle_stop: motion.idle == safety::IdleStop::Skip && !motion.keeps_on_abort,
                 keeps_on_abort: motion.keeps_on_abort,
+                has_late_command: false,
             }),
         };
         Self {
@@ -244,7 +248,7 @@ impl StatusSource {
             connector.link = self.setup.wiring.masked_state(&wired.link);
             let known = safety.actuators.iter().find(|actuator| *actuator.name == wired.name);
             if let (Some(actuator), Some(known)) = (&mut connector.actuator, known) {
-                actuator.state = state_of(known);
+                (actuator.state, actuator.has_late_command) = (state_of(known), known.has_late_command);
                 actuator.owner = match actuator.state {
                     ActuatorState::Held => self.runs.incidents.holder(&wired.name),
                     _ => known.owner.as_deref().map(str::to_owned),
@@ -322,6 +326,7 @@ fn state_of(actuator: &safety::ActuatorStatus) -> ActuatorState {
         safety::ActuatorState::Faulted => ActuatorState::Faulted,
         _ if !actuator.linked => ActuatorState::Unknown,
         safety::ActuatorState::Idle if actuator.keeps_on_abort => ActuatorState::Kept,
+        safety::ActuatorState::Idle if actuator.has_late_command => ActuatorState::Stopping,
         safety::ActuatorState::Idle => ActuatorState::Stopped,
         safety::ActuatorState::Armed => ActuatorState::Armed,
         safety::ActuatorState::Held => ActuatorState::Held,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use skillrt_connectors::Entry;
 
-use super::status::{ActuatorState, ConnectorStatus, LinkState, Status, StatusSource};
+use super::status::{ActuatorState, ActuatorStatus, ConnectorStatus, LinkState, Status, StatusSource};
 use crate::home::Tasks;
 use crate::home::interlocks::{self, in_force};
 use crate::home::settings::JsonFile;
@@ -29,8 +29,11 @@ impl Status {
 
     /// After `estop` or `stop`: whether every actuator has been stopped. One that a new run has armed since has been.
     pub fn check_stopped(&self) -> Result<(), NotStopped> {
-        self.check(|state| {
-            matches!(state, ActuatorState::Faulted | ActuatorState::Unknown | ActuatorState::Stopping)
+        self.check(|actuator| {
+            matches!(
+                actuator.state,
+                ActuatorState::Faulted | ActuatorState::Unknown | ActuatorState::Stopping
+            )
         })
     }
 
@@ -51,16 +54,18 @@ impl Status {
         self.faults.iter().find(|fault| fault.starts_with(OUTDATED))
     }
 
-    /// After a cancel or a shutdown, which stop only what was moving: whether no stop has failed.
+    /// After a cancel or a shutdown, which stop only what was moving: whether no stop has failed, or may be undone by a late
+    /// command.
     pub fn check_no_stop_failed(&self) -> Result<(), NotStopped> {
-        self.check(|state| state == ActuatorState::Faulted)
+        self.check(|actuator| actuator.state == ActuatorState::Faulted || actuator.has_late_command)
     }
 
     /// Whether an actuator's link is still opening, or its stop is still inside its budget.
     pub fn has_pending_stop(&self) -> bool {
-        self.actuators_with_a_stop().any(|(connector, state)| match connector.link {
+        self.actuators_with_a_stop().any(|(connector, actuator)| match connector.link {
             LinkState::Opening => true,
-            LinkState::Up => matches!(state, ActuatorState::Stopping | ActuatorState::Unknown),
+            LinkState::Up if actuator.has_late_command => false,
+            LinkState::Up => matches!(actuator.state, ActuatorState::Stopping | ActuatorState::Unknown),
             _ => false,
         })
     }
@@ -70,24 +75,27 @@ impl Status {
         self.connectors.iter().any(|connector| connector.name == name && connector.actuator.is_some())
     }
 
-    fn check(&self, may_move: impl Fn(ActuatorState) -> bool) -> Result<(), NotStopped> {
-        let describe = |(connector, _): (&ConnectorStatus, _)| {
+    fn check(&self, may_move: impl Fn(&ActuatorStatus) -> bool) -> Result<(), NotStopped> {
+        let describe = |(connector, actuator): (&ConnectorStatus, &ActuatorStatus)| {
             let reason = match &connector.link {
                 LinkState::Down(reason) => format!("its link is down: {reason}"),
                 LinkState::Opening => "its link is still opening".to_owned(),
+                _ if actuator.has_late_command && actuator.state != ActuatorState::Faulted => {
+                    "an unanswered command may still reach it, so its stop is being repeated".to_owned()
+                }
                 _ => "it has not confirmed its stop".to_owned(),
             };
             format!("{} may be moving ({reason})", connector.name)
         };
         let moving: Vec<_> =
-            self.actuators_with_a_stop().filter(|(_, state)| may_move(*state)).map(describe).collect();
+            self.actuators_with_a_stop().filter(|(_, actuator)| may_move(actuator)).map(describe).collect();
         if moving.is_empty() { Ok(()) } else { Err(NotStopped(moving)) }
     }
 
     /// One with `"onAbort": "keep"` is owed no stop, so not even a lost link makes one fail.
-    fn actuators_with_a_stop(&self) -> impl Iterator<Item = (&ConnectorStatus, ActuatorState)> {
+    fn actuators_with_a_stop(&self) -> impl Iterator<Item = (&ConnectorStatus, &ActuatorStatus)> {
         self.connectors.iter().filter_map(|connector| {
-            Some((connector, connector.actuator.as_ref().filter(|it| !it.keeps_on_abort)?.state))
+            Some((connector, connector.actuator.as_ref().filter(|it| !it.keeps_on_abort)?))
         })
     }
 }

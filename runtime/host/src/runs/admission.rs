@@ -32,6 +32,8 @@ use crate::skills::catalog::{CompiledSkill, Save};
 
 /// How long a caller is kept from its result for the sake of the trace.
 const RECORD_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long an ended run's caller waits for the answer to a command that its stop has overtaken. Most come at once.
+const LATE_ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What [`Runs`] is made from.
 pub(crate) struct RunsParts {
@@ -469,6 +471,7 @@ impl Runs {
     pub(crate) async fn until_ended(&self, run_ids: &[String]) {
         let has_hold = |id: &str| self.incidents.has_hold(id);
         self.until(|state| run_ids.iter().all(|id| state.queue.find(id).is_none() && !has_hold(id))).await;
+        let _ = tokio::time::timeout(LATE_ANSWER_TIMEOUT, self.safety.until_no_late_command()).await;
     }
 
     /// Waits, not for long, until another process could read the run's trace.

@@ -9,8 +9,11 @@ use crate::{ActuatorId, Cut};
 impl Machine {
     /// A link has opened. Nothing is known of the device, so it is stopped before it takes any command.
     pub(crate) fn link_up(&mut self, id: ActuatorId) {
-        self.link_down(id);
-        self.actuators[id.0].linked_at = Some(self.now);
+        if self.actuators[id.0].linked_at.is_some() {
+            self.link_down(id);
+        }
+        let row = &mut self.actuators[id.0];
+        (row.linked_at, row.has_late_command) = (Some(self.now), false);
         self.note_link_opened(id);
         self.order_stop(id);
     }
@@ -20,6 +23,12 @@ impl Machine {
         self.interrupt(id, Cut::LinkLost(id));
         let row = &mut self.actuators[id.0];
         (row.linked_at, row.next_owner) = (None, None);
+        if row.has_late_command {
+            // A shutdown has failed no stop, and the command's run has already reported it as uncertain.
+            row.unattended.is_reported |= self.shut_down && row.phase == Phase::Idle;
+            self.note_late_command(id);
+            self.assume_moving(id);
+        }
         self.settle(id, Some(false));
     }
 

@@ -65,7 +65,19 @@ impl Machine {
 
     /// As [`Machine::stop_if_idle`], after a command that came late. That is no stop at rest, so it must be confirmed (S5).
     pub(crate) fn stop_after_late_command(&mut self, id: ActuatorId) {
+        self.note_late_command(id);
         self.stop_idle_one(id, true);
+    }
+
+    pub(crate) fn set_late_command(&mut self, id: ActuatorId, has_late_command: bool) {
+        let row = &mut self.actuators[id.0];
+        (row.has_late_command, self.has_changed) = (has_late_command && !row.keeps_on_abort, true);
+    }
+
+    /// Whatever it has confirmed so far, a command may have set it moving since.
+    pub(super) fn note_late_command(&mut self, id: ActuatorId) {
+        let row = &mut self.actuators[id.0];
+        row.has_unstopped_command = !row.keeps_on_abort;
     }
 
     fn stop_idle_one(&mut self, id: ActuatorId, awaits_answer: bool) -> bool {

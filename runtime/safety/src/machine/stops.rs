@@ -53,7 +53,8 @@ impl Machine {
     /// Starts a stop, unless one is under way or the operator wants none: while the device is idle, or at all.
     pub(super) fn order_stop(&mut self, id: ActuatorId) {
         let row = &mut self.actuators[id.0];
-        let treatment = if row.phase == Phase::Idle { row.rules.idle } else { IdleStop::Confirm };
+        let is_at_rest = row.phase == Phase::Idle && !row.has_late_command;
+        let treatment = if is_at_rest { row.rules.idle } else { IdleStop::Confirm };
         if row.keeps_on_abort {
             row.renew_at = None;
             self.settle(id, None);

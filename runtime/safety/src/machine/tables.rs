@@ -116,6 +116,8 @@ pub(crate) struct ActuatorRow {
     pub(super) phase: Phase,
     /// It has been commanded, and no stop has succeeded since. This is only reported.
     pub(crate) has_unstopped_command: bool,
+    /// See [`Actuator::set_late_command`](crate::Actuator::set_late_command).
+    pub(crate) has_late_command: bool,
     pub(super) epoch: Epoch,
     /// When the stop of this epoch first went out whole.
     pub(super) stop_written_at: Option<Instant>,
@@ -144,6 +146,7 @@ impl ActuatorRow {
             linked_at: None,
             phase: Phase::Idle,
             has_unstopped_command: false,
+            has_late_command: false,
             epoch: Epoch::default(),
             stop_written_at: None,
             write_stop_at: None,
@@ -164,6 +167,14 @@ impl ActuatorRow {
             Phase::Held { .. } => ActuatorState::Held,
             Phase::Stopping { .. } => ActuatorState::Stopping,
             Phase::Faulted => ActuatorState::Faulted,
+        }
+    }
+
+    pub(crate) fn is_in_doubt(&self) -> Option<bool> {
+        match self.phase {
+            Phase::Faulted => Some(true),
+            Phase::Stopping { .. } if !self.has_late_command => None,
+            _ => Some(self.has_late_command),
         }
     }
 

@@ -185,7 +185,7 @@ impl Stops {
                 _ if is_stop || actuator.owner.as_ref().is_some_and(|owner| runs.contains(owner)) => true,
                 ActuatorState::Stopped | ActuatorState::Kept | ActuatorState::Faulted => true,
                 ActuatorState::Armed => false,
-                _ => is_for_all,
+                _ => is_for_all || actuator.has_late_command,
             };
             let answer =
                 if is_for_all || !runs.is_empty() { with_halts(answer, &host, is_concerned) } else { answer };

@@ -15,6 +15,7 @@ mod trial;
 
 use std::sync::{Mutex, OnceLock};
 
+use futures_util::FutureExt;
 use skillrt_safety::{ActuatorState, ActuatorStatus};
 
 pub use self::handover::is_under_way;
@@ -63,10 +64,17 @@ impl Drop for AtRest<'_> {
     }
 }
 
-/// Waits until there is no run and no hold, and turns away no work meanwhile. Cancel safe.
+/// Waits until there is no run, no hold and no late command, whose stops the next process would not repeat. It turns away
+/// no work meanwhile. Cancel safe.
 pub(crate) async fn until_idle(host: &Host) -> AtRest<'_> {
-    host.runs.begin_reload_when_idle().await;
-    AtRest(host)
+    loop {
+        host.safety.until_no_late_command().await;
+        host.runs.begin_reload_when_idle().await;
+        let at_rest = AtRest(host);
+        if host.safety.until_no_late_command().now_or_never().is_some() {
+            return at_rest;
+        }
+    }
 }
 
 /// The first actuator that has not confirmed its stop.
@@ -74,7 +82,7 @@ pub(crate) async fn unstopped_actuator(host: &Host) -> Option<String> {
     host.safety.settled().await;
     let mut actuators = host.safety.status().actuators.into_iter();
     actuators
-        .find(|it| it.state != ActuatorState::Idle || it.has_unstopped_command)
+        .find(|it| it.state != ActuatorState::Idle || it.has_unstopped_command || it.has_late_command)
         .map(|it| it.name.to_string())
 }
 

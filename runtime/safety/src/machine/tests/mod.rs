@@ -6,6 +6,7 @@ mod events;
 mod examples;
 mod interlocks;
 mod keep;
+mod late_commands;
 mod model;
 mod promises;
 mod sensors;

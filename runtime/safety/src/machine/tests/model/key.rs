@@ -148,6 +148,7 @@ impl Key {
             linked_at,
             phase,
             has_unstopped_command: _only_for_status,
+            has_late_command: _never_on_the_models_links,
             // The others count from it.
             epoch: _,
             stop_written_at,
