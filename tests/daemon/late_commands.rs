@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use super::*;
 
@@ -60,9 +61,14 @@ fn s14_nothing_says_stopped_while_a_command_may_still_arrive_and_a_reload_waits(
     let actuator = &status(&home)["connectors"][0]["actuator"];
     assert_eq!((&actuator["state"], &actuator["has_late_command"]), (&json!("stopping"), &json!(true)));
     let mut reload = home.spawn(&["reload"]);
-    home.run(&["stop"]).exited(1).says(&["lift may be moving (an unanswered command may still reach it"]);
+    for order in [&["stop"][..], &["cancel", "--all"]] {
+        home.run(order).exited(1).says(&["lift may be moving (an unanswered command may still reach it"]);
+    }
 
-    lift.lock().unwrap().is_moving = true;
+    lift.lock().unwrap().refuses_stops = true;
+    wait_until("the fault", || status(&home)["connectors"][0]["actuator"]["state"] == "faulted");
+    observe_for(Duration::from_secs(3));
+    *lift.lock().unwrap() = Lift { is_moving: true, ..Lift::default() };
     wait_until("the next stop", || !lift.lock().unwrap().is_moving);
     assert!(!reload.has_exited());
     end(daemon, Signal::SIGTERM).exited(1).says(&["lift may be moving: a late command"]);

@@ -21,6 +21,8 @@ enum Habit {
     HangsUpAndFallsSilent,
     /// It leaves "run" unanswered, confirms the stop, and a moment later ends the connection.
     HangsUpAfterStop,
+    /// It leaves "run" unanswered.
+    IgnoresRun,
 }
 
 /// Serves one drive, which never gives its status.
@@ -41,6 +43,9 @@ fn serve_drive(habit: Habit) -> (Value, Words) {
                     None if habit == Habit::IgnoresStatus => continue,
                     None => &refusal,
                 };
+                if habit == Habit::IgnoresRun && word == Some(RUN) {
+                    continue;
+                }
                 let since_run = heard.lock().unwrap().iter().rev().position(|word| *word == RUN);
                 if habit == Habit::HangsUpAndFallsSilent && since_run > Some(1) {
                     continue;
@@ -122,4 +127,17 @@ fn s5_a_command_that_is_ending_says_so_if_that_second_stop_is_not_confirmed() {
         assert_eq!(said.contains("belt has not confirmed its stop"), habit != Habit::HangsUp, "{said}");
         assert_eq!(home.path().join("state/unstopped").exists(), idle == "send");
     }
+}
+
+#[test]
+fn s14_a_unit_is_not_called_stopped_while_the_answer_to_a_write_is_still_expected() {
+    let mut connectors = serve_drive(Habit::IgnoresRun).0;
+    connectors["belt"]["config"]["lateReplyMs"] = json!(5000);
+    let home = Home::wired(&connectors);
+    home.skill_of("run", &["# Autonomous: true"], &["$ belt.run"]);
+    let _daemon = home.daemon(&["serve"]);
+    home.execute("run").exited(1);
+    let state = || home.run(&["status", "--json"]).json()["connectors"][0]["actuator"]["state"].clone();
+    assert_eq!(state(), "stopping");
+    wait_until("the answer to count as lost", || state() == "stopped");
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use indexmap::IndexMap;
@@ -87,6 +87,8 @@ pub(crate) struct Device<T: Transport> {
     pub(super) stop_timing: StopTiming,
     /// The runtime on which its link is read.
     pub(super) reader: Handle,
+    /// Until when a command of the last connection may still arrive.
+    pub(super) in_doubt_until: PriorityMutex<Option<Instant>>,
     safety: Safety,
     max_blind: Duration,
     resumable_tools: Vec<String>,
@@ -113,6 +115,7 @@ impl<T: Transport> Device<T> {
             actuator,
             stop_timing: stop_timing.unwrap_or_default(),
             reader: if is_real_time { &setup.context.real_time } else { &setup.context.links }.clone(),
+            in_doubt_until: PriorityMutex::new(None),
             safety: setup.context.safety.clone(),
             max_blind: setup.max_blind,
             resumable_tools: setup.resumable_tools,

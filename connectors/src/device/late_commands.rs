@@ -37,6 +37,8 @@ pub(super) struct LateCommands {
     /// How many times a command has turned up after its stop, and how many of those an answered stop has followed.
     late_arrivals: u64,
     late_arrivals_stopped: u64,
+    /// The last of those that the stop may have overtaken. The others had arrived in order, and were only answered late.
+    last_overtaken: u64,
     /// Until when a command that has failed unanswered may yet arrive.
     in_doubt_until: Option<Instant>,
     stops_in_flight: usize,
@@ -45,26 +47,22 @@ pub(super) struct LateCommands {
 
 impl LateCommands {
     pub(super) fn new(stop_budget: Duration, now: Instant) -> Self {
-        let (
-            epoch,
-            commands,
-            is_commanded,
-            late_arrivals,
-            late_arrivals_stopped,
-            in_doubt_until,
-            stops_in_flight,
-        ) = Default::default();
         Self {
             stop_budget,
-            epoch,
-            commands,
-            is_commanded,
-            late_arrivals,
-            late_arrivals_stopped,
-            in_doubt_until,
-            stops_in_flight,
+            epoch: Epoch::default(),
+            commands: Vec::new(),
+            is_commanded: false,
+            late_arrivals: 0,
+            late_arrivals_stopped: 0,
+            last_overtaken: 0,
+            in_doubt_until: None,
+            stops_in_flight: 0,
             repeat_at: now,
         }
+    }
+
+    pub(super) fn inherit_doubt(&mut self, until: Option<Instant>) {
+        self.in_doubt_until = until;
     }
 
     /// The safety core orders a stop. Returns whether to send it.
@@ -94,7 +92,7 @@ impl LateCommands {
             command.has_arrived = true;
             command.give_up_at.is_some()
         }) {
-            self.arrived_late(now);
+            self.arrived_late(true, now);
         }
     }
 
@@ -108,7 +106,7 @@ impl LateCommands {
                     self.in_doubt_until = Some(now + LATE_COMMAND_TIMEOUT);
                 }
                 if command.give_up_at.is_some() && !matches!(error, Some(ConnectorError::Unavailable(_))) {
-                    self.arrived_late(now);
+                    self.arrived_late(!command.has_arrived, now);
                 }
             }
             Source::Stop(_) => self.stops_in_flight -= 1,
@@ -122,10 +120,13 @@ impl LateCommands {
         }
     }
 
-    fn arrived_late(&mut self, now: Instant) {
+    fn arrived_late(&mut self, may_be_overtaken: bool, now: Instant) {
         // A command that was cancelled in order may be answered long after, when another run is driving.
         if !self.is_commanded {
             (self.late_arrivals, self.repeat_at) = (self.late_arrivals + 1, now);
+            if may_be_overtaken {
+                self.last_overtaken = self.late_arrivals;
+            }
         }
     }
 
@@ -143,14 +144,32 @@ impl LateCommands {
     }
 
     fn next_repeat(&self, is_wanted: bool) -> Option<Instant> {
-        let is_in_doubt =
-            !self.is_commanded && self.in_doubt_until.is_some_and(|until| self.repeat_at < until);
-        (self.may_move_unowned() || (is_in_doubt && !is_wanted)).then_some(self.repeat_at)
+        (self.may_move_unowned() || (self.awaits_failed_command() && !is_wanted)).then_some(self.repeat_at)
+    }
+
+    fn awaits_failed_command(&self) -> bool {
+        !self.is_commanded && self.in_doubt_until.is_some_and(|until| self.repeat_at < until)
+    }
+
+    fn awaits_open_command(&self) -> bool {
+        self.commands.iter().any(|it| it.give_up_at.is_some() && !it.has_arrived)
     }
 
     fn may_move_unowned(&self) -> bool {
-        self.commands.iter().any(|it| it.give_up_at.is_some() && !it.has_arrived)
-            || self.late_arrivals_stopped < self.late_arrivals
+        self.awaits_open_command() || self.late_arrivals_stopped < self.late_arrivals
+    }
+
+    /// Whether a command may arrive after the last confirmed stop, or may have done so.
+    pub(super) fn has_one(&self) -> bool {
+        self.awaits_open_command()
+            || self.awaits_failed_command()
+            || self.late_arrivals_stopped < self.last_overtaken
+    }
+
+    /// Until when a command may still arrive, if the connection is dropped `now`.
+    pub(super) fn in_doubt_until(&self, now: Instant) -> Option<Instant> {
+        let is_open = self.commands.iter().any(|it| !it.has_arrived);
+        if is_open { Some(now + LATE_COMMAND_TIMEOUT) } else { self.in_doubt_until }
     }
 
     /// Whether a command can be sent, which no stop and no late command could land after.
@@ -170,5 +189,52 @@ impl LateCommands {
 
     pub(super) fn next_wake(&self, is_wanted: bool) -> Option<Instant> {
         self.commands.iter().filter_map(|command| command.give_up_at).chain(self.next_repeat(is_wanted)).min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BUDGET: Duration = Duration::from_millis(100);
+    const COMMAND: CallId = CallId(1);
+
+    fn commanded(now: Instant) -> LateCommands {
+        let mut late = LateCommands::new(BUDGET, now);
+        late.command_sent(COMMAND);
+        late
+    }
+
+    #[test]
+    fn s14_only_a_command_that_had_not_arrived_at_its_stop_is_late_until_a_stop_follows_it() {
+        for has_arrived in [true, false] {
+            let now = Instant::now();
+            let mut late = commanded(now);
+            if has_arrived {
+                late.delivered(COMMAND, now);
+            }
+            late.stop(Epoch(1), now);
+            assert_eq!(late.has_one(), !has_arrived);
+            late.ended(Source::Call(COMMAND), None, now);
+            let (epoch, arrivals) = late.next_stop(false, now).unwrap();
+            assert_eq!(late.has_one(), !has_arrived);
+            late.ended(Source::ExtraStop(epoch, arrivals), None, now);
+            assert!(!late.has_one());
+        }
+    }
+
+    #[test]
+    fn s3_the_next_connection_repeats_the_stop_for_a_command_that_the_last_one_left() {
+        let start = Instant::now();
+        let mut late = LateCommands::new(BUDGET, start);
+        late.inherit_doubt(commanded(start).in_doubt_until(start));
+        let mut last_stop = start;
+        while let Some(now) = late.next_wake(false) {
+            assert!(late.has_one() && now - last_stop <= BUDGET);
+            let (epoch, arrivals) = late.next_stop(false, now).unwrap();
+            late.ended(Source::ExtraStop(epoch, arrivals), None, now);
+            last_stop = now;
+        }
+        assert_eq!((last_stop - start, late.has_one()), (LATE_COMMAND_TIMEOUT - BUDGET, false));
     }
 }

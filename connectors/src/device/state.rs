@@ -373,13 +373,13 @@ impl<P: Protocol> State<P> {
             Source::Stop(epoch) | Source::ExtraStop(epoch, _) => {
                 if answer.is_ok() {
                     self.confirm(epoch);
-                } else if self.has_late_command() {
+                } else if self.is_repeating_stop() {
                     self.actions.push_back(Action::StopAfterLateCommand);
                 }
                 // Such a link counts as up while its stops can be delivered, whatever the device makes of them. The
                 // safety core repeats no stop that it does not wait for, so a new connection must try again.
                 let is_repeated = self.may_be_moving
-                    || self.has_late_command()
+                    || self.is_repeating_stop()
                     || self.stop_timing.idle == IdleStop::Confirm;
                 self.actions.extend((self.delivery == Delivery::Unordered).then(|| match answer {
                     Err(ConnectorError::Unavailable(why)) if is_repeated => {
@@ -557,11 +557,25 @@ impl<P: Protocol> State<P> {
 
     /// Whether a command may still take effect after its stop.
     pub(super) fn has_late_command(&self) -> bool {
+        self.late_commands.as_ref().is_some_and(LateCommands::has_one)
+    }
+
+    fn is_repeating_stop(&self) -> bool {
         self.late_commands.as_ref().is_some_and(LateCommands::is_in_doubt)
     }
 
-    /// The same, or a stop is unanswered, on a link where a stop can overtake a command.
+    /// Whether a stop is on its way, or a command that a stop may have overtaken.
     pub(super) fn has_open_requests(&self) -> bool {
-        self.has_late_command() || self.late_commands.as_ref().is_some_and(|it| !it.is_clear())
+        self.is_repeating_stop() || self.late_commands.as_ref().is_some_and(|it| !it.is_clear())
+    }
+
+    /// What the next connection must [inherit](State::inherit_doubt).
+    pub(super) fn in_doubt_until(&self, now: Instant) -> Option<Instant> {
+        self.late_commands.as_ref()?.in_doubt_until(now)
+    }
+
+    /// A command of the last connection may arrive `until` then. Call it before any other event.
+    pub(super) fn inherit_doubt(&mut self, until: Option<Instant>) {
+        self.late_commands.iter_mut().for_each(|it| it.inherit_doubt(until));
     }
 }

@@ -29,6 +29,8 @@ const RETRY: Duration = Duration::from_millis(1);
 /// Only a flood needs more.
 const READS_BEFORE_TIMER: usize = 4;
 const READS_BEFORE_VERDICT: usize = 512;
+/// How often to look whether a late command has expired.
+const LATE_COMMAND_RECHECK: Duration = Duration::from_millis(50);
 /// How long closing waits for a late command, and for a late reply.
 const LATE_COMMAND_TIMEOUT: Duration = Duration::from_secs(1);
 const LATE_REPLY_TIMEOUT: Duration = Duration::from_secs(3);
@@ -41,7 +43,7 @@ pub(super) async fn serve<T: Transport>(device: Arc<Device<T>>) -> Result<(), Li
     let run = |opened| AbortOnDropHandle::new(device.reader.spawn(Task::run(Arc::clone(&device), opened)));
     let Ok((mut connection, mut ended)) = run(opened?).await else { return Ok(()) };
     // A link that is closing is not opened again, but that command needs its stop (S3).
-    if ended.is_err() && device.link.closing().is_cancelled() && connection.may_be_overtaken() {
+    if ended.is_err() && device.link.closing().is_cancelled() && connection.has_open_command() {
         drop(connection);
         let Ok(last) = run(device.transport.connect(&device.reader).await?).await else { return Ok(()) };
         (connection, ended) = last;
@@ -66,8 +68,6 @@ struct Task<'a, T: Transport> {
     backlog: VecDeque<Outgoing<T>>,
     events: Vec<Event<T>>,
     input_clock: InputClock,
-    /// Whether the link is closing, or lost.
-    is_ending: bool,
     /// What the safety core was last told.
     has_late_command: bool,
 }
@@ -94,7 +94,9 @@ impl<'a, T: Transport> Task<'a, T> {
     ) -> std::io::Result<Self> {
         let is_idle = || device.actuator.as_ref().is_none_or(|it| it.state() == ActuatorState::Idle);
         let (wire_events, received) = rtrb::RingBuffer::new(MOST_WIRE_EVENTS);
-        let state = State::new(device.transport.rules(), device.stop_timing, !is_idle(), crate::clock::now());
+        let mut state =
+            State::new(device.transport.rules(), device.stop_timing, !is_idle(), crate::clock::now());
+        state.inherit_doubt(*device.in_doubt_until.lock());
         let (shared, has_writer) = (Arc::new(SharedState::new(state, received)?), writer.is_some());
         let (output, orders) = match writer {
             Some(writer) => (Some(Output::Port(writer)), None),
@@ -128,7 +130,6 @@ impl<'a, T: Transport> Task<'a, T> {
             backlog: VecDeque::new(),
             events: Vec::new(),
             input_clock: InputClock::default(),
-            is_ending: false,
             has_late_command: false,
         })
     }
@@ -146,7 +147,9 @@ impl<'a, T: Transport> Task<'a, T> {
                 return Ok(());
             }
             let close_at = if is_settling { Some(now + RETRY) } else { close_by };
-            let wake = wake.into_iter().chain(close_at).chain(is_stuck.then(|| now + RETRY)).min();
+            let recheck_at = self.has_late_command.then(|| now + LATE_COMMAND_RECHECK);
+            let wake =
+                wake.into_iter().chain(recheck_at).chain(close_at).chain(is_stuck.then(|| now + RETRY)).min();
             let may_read = throttle.read_at <= now;
             let look_at =
                 self.input_clock.next_look(self.device.feeds.look_interval(), now).filter(|_| may_read);
@@ -155,7 +158,7 @@ impl<'a, T: Transport> Task<'a, T> {
                 Some(order) = async { Some(self.orders.as_mut()?.next().await) } => self.obey(order),
                 () = self.device.link.closing().cancelled(), if close_by.is_none() => {
                     let limit = if self.has_open_requests() { LATE_COMMAND_TIMEOUT } else { LATE_REPLY_TIMEOUT };
-                    (close_by, self.is_ending) = (Some(crate::clock::now() + limit), true);
+                    close_by = Some(crate::clock::now() + limit);
                 }
                 (read, times) = self.input_clock.time(self.connection.read(&mut self.events)), if may_read => {
                     self.handle_events(read, times.arrived)?;
@@ -176,15 +179,14 @@ impl<'a, T: Transport> Task<'a, T> {
     /// Whether a stop may still be needed, or is under way. The safety core must hear how it ends (S5). Each has its own
     /// time limit.
     fn is_settling(&self) -> bool {
-        self.connection.may_be_overtaken()
+        self.connection.has_open_command()
             || self.device.actuator.as_ref().is_some_and(|it| it.state() == ActuatorState::Stopping)
     }
 
-    /// Tells the safety core whether a command may still take effect after its stop (S14). A connection that reports
-    /// [`Event::Overtaken`] answers for its own commands for as long as it lasts.
+    /// Tells the safety core whether a command may still take effect after its stop (S14).
     fn report_late_command(&mut self) {
-        let has_one = self.shared.step(|inner, _| inner.state.has_late_command())
-            || (self.is_ending && self.connection.may_be_overtaken());
+        let has_one =
+            self.connection.has_late_command() || self.shared.step(|inner, _| inner.state.has_late_command());
         if std::mem::replace(&mut self.has_late_command, has_one) != has_one {
             self.device.actuator.iter().for_each(|actuator| actuator.set_late_command(has_one));
         }
@@ -351,7 +353,7 @@ impl<'a, T: Transport> Task<'a, T> {
             actuator.interrupt(Cut::LinkLost, reason);
         }
         self.device.feeds.disconnect(lost);
-        self.is_ending = true;
+        *self.device.in_doubt_until.lock() = self.shared.step(|inner, now| inner.state.in_doubt_until(now));
         self.report_late_command();
         if let Some(actuator) = &self.device.actuator {
             actuator.link_down().await;

@@ -99,9 +99,13 @@ pub(crate) trait Connection<P: Protocol>: Send + Sized + 'static {
     /// Nobody wants the answer to this call any more.
     fn cancel(&mut self, _call_id: CallId) {}
 
-    /// Whether it may yet report [`Event::Overtaken`] for a command that is unanswered. The link stays open meanwhile,
-    /// and if the connection is lost the device is taken to be moving.
-    fn may_be_overtaken(&self) -> bool {
+    /// Whether it may yet report [`Event::Overtaken`] for a command that has not been answered in time.
+    fn has_late_command(&self) -> bool {
+        false
+    }
+
+    /// The same for any unanswered command, late or not. The link stays open meanwhile.
+    fn has_open_command(&self) -> bool {
         false
     }
 

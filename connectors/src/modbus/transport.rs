@@ -349,7 +349,11 @@ impl Connection<Modbus> for Unit {
         self.bus.order(|turns, _| turns.cancel(call_id));
     }
 
-    fn may_be_overtaken(&self) -> bool {
+    fn has_open_command(&self) -> bool {
+        self.bus.look(|turns| turns.is_commanding(self.place)) || self.has_late_command()
+    }
+
+    fn has_late_command(&self) -> bool {
         let (place, now) = (self.place, crate::clock::now());
         self.stop_again_at.is_some()
             || self.bus.look(|turns| turns.awaits_late_command(place, now) || turns.is_overtaken(place))
@@ -371,7 +375,7 @@ impl Connection<Modbus> for Unit {
 impl Drop for Unit {
     fn drop(&mut self) {
         self.examiner.lock().take();
-        self.has_left_command.store(self.may_be_overtaken(), SeqCst);
+        self.has_left_command.store(self.has_open_command(), SeqCst);
         self.bus.order(|turns, _| turns.leave(self.place));
     }
 }

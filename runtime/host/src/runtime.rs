@@ -177,13 +177,13 @@ impl HostRuntime {
         };
         let Assembled { host, fleet, alerts, unstopped, recovery } = assemble(setup, role, ports, tasks)?;
         prepare(&host);
-        unstopped.follow(&host.connectors, &host.tasks);
         if let Ports::Stopped { .. } = ports {
             host.runs.close();
         }
         let mut started =
             Self { host, fleet, alerts, unstopped, runs, _links: links, _compute: compute, server: None };
         if let Some(ownership) = ownership {
+            started.unstopped.follow(&started.host.connectors, &started.host.tasks);
             let server =
                 started.server.insert(Arc::new(Server::start(started.host.clone(), ownership)?.into()));
             control::state_folder::start(started.host.clone(), server, state_inotify)?;
@@ -282,8 +282,10 @@ impl Drop for HostRuntime {
                     && !reported.contains(&actuator.name)
             });
             host.runs.incidents.take_notices();
-            let unstopped = self.unstopped.clone();
-            let _ = timeout(STEP_TIMEOUT, host.blocking(move |host| unstopped.close(&host.connectors))).await;
+            let (unstopped, is_owner) = (self.unstopped.clone(), self.server.is_some());
+            let _ =
+                timeout(STEP_TIMEOUT, host.blocking(move |host| unstopped.close(&host.connectors, is_owner)))
+                    .await;
             if let Some(fleet) = &self.fleet {
                 fleet.close(host).await;
             }

@@ -207,7 +207,7 @@ impl Safety {
         tokio::time::timeout(limit, self.shared.wait_until(is_settled)).await.is_ok()
     }
 
-    /// Waits, without limit, until no actuator [has a late command](Actuator::set_late_command), unless it is faulted.
+    /// Waits, without limit, until no open link [has a late command](Actuator::set_late_command).
     pub async fn until_no_late_command(&self) {
         self.shared.wait_until(|machine| !awaits_late_command(machine)).await;
     }
@@ -257,5 +257,5 @@ pub(crate) fn longest_budget(machine: &Machine) -> Duration {
 }
 
 fn awaits_late_command(machine: &Machine) -> bool {
-    machine.actuators().iter().any(|row| row.has_late_command && row.state() != ActuatorState::Faulted)
+    machine.actuators().iter().any(|row| row.has_late_command && row.linked_at.is_some())
 }

@@ -60,7 +60,10 @@ fn settled_status(home: &Home) -> Result<Option<Status>, Failure> {
     loop {
         let status: Option<Status> = session::order(home, &Request::Status)?;
         let connectors = status.iter().flat_map(|status| &status.connectors);
-        if connectors.flat_map(|each| &each.actuator).all(|it| it.state != ActuatorState::Stopping) {
+        if connectors
+            .flat_map(|each| &each.actuator)
+            .all(|it| it.state != ActuatorState::Stopping || it.has_late_command)
+        {
             return Ok(status);
         }
         std::thread::sleep(POLL_INTERVAL);

@@ -36,7 +36,7 @@ impl Unstopped {
         Self(Arc::new(Mutex::new(list)))
     }
 
-    /// Writes each change as it comes, so that it outlasts a crash.
+    /// Writes each change as it comes, so that it outlasts a crash. Only the home's owner calls it.
     pub(crate) fn follow(&self, connectors: &[RunningConnector], tasks: &Tasks) {
         for actuator in connectors.iter().filter(|it| needs_memory(it)).filter_map(|it| it.actuator.clone()) {
             let is_listed = lock(&self.0).inherited.contains(&*actuator.spec().name);
@@ -54,12 +54,17 @@ impl Unstopped {
     }
 
     /// Call it as the process ends, once its stops have settled. It waits for the disk.
-    pub(crate) fn close(&self, connectors: &[RunningConnector]) {
+    ///
+    /// Only the home's owner removes a name. Another process cannot know what the owner is waiting for.
+    pub(crate) fn close(&self, connectors: &[RunningConnector], is_owner: bool) {
         let mut list = lock(&self.0);
         for wired in connectors {
             let (name, Some(actuator)) = (&wired.name, &wired.actuator) else { continue };
-            list.set(name, needs_memory(wired) && actuator.is_in_doubt() != Some(false));
-            if list.inherited.contains(name) && list.file.exists() {
+            let is_listed = needs_memory(wired) && actuator.is_in_doubt() != Some(false);
+            if is_listed || is_owner {
+                list.set(name, is_listed);
+            }
+            if is_listed && list.inherited.contains(name) && list.file.exists() {
                 tracing::error!("if you can see that {name} is at rest, remove {}", list.file.display());
             }
         }

@@ -486,10 +486,14 @@ impl Turns {
         self.last_miss.is_some()
     }
 
-    /// Whether the unit may still carry out a command that it has not answered.
+    /// Whether a command to the member is on the bus, and its answer is not yet late.
+    pub(in crate::modbus) fn is_commanding(&self, member: usize) -> bool {
+        self.exchange.as_ref().is_some_and(|it| it.sent.member == member && it.sent.is_command())
+    }
+
+    /// Whether the unit may still carry out a command that it has not answered in time.
     pub(in crate::modbus) fn awaits_late_command(&self, member: usize, now: Instant) -> bool {
-        let is_out = |exchange: &Exchange| exchange.sent.member == member && exchange.sent.is_command();
-        self.exchange.as_ref().is_some_and(is_out) || self.late.has_command(member, now)
+        self.late.has_command(member, now)
     }
 
     /// Whether [`Turns::next_outcome`] has yet to say that a command has overtaken the member's stop.

@@ -14,9 +14,11 @@ mod restart;
 mod trial;
 
 use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use skillrt_safety::{ActuatorState, ActuatorStatus};
+use tokio::time::timeout;
 
 pub use self::handover::is_under_way;
 use self::handover::{Handover, is_same_entry};
@@ -67,11 +69,13 @@ impl Drop for AtRest<'_> {
 /// Waits until there is no run, no hold and no late command, whose stops the next process would not repeat. It turns away
 /// no work meanwhile. Cancel safe.
 pub(crate) async fn until_idle(host: &Host) -> AtRest<'_> {
+    /// By then a late command counts as lost. What is left is a stop that fails, which the next process repeats.
+    const LATE_COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
     loop {
-        host.safety.until_no_late_command().await;
+        let has_waited = timeout(LATE_COMMAND_TIMEOUT, host.safety.until_no_late_command()).await.is_err();
         host.runs.begin_reload_when_idle().await;
         let at_rest = AtRest(host);
-        if host.safety.until_no_late_command().now_or_never().is_some() {
+        if has_waited || host.safety.until_no_late_command().now_or_never().is_some() {
             return at_rest;
         }
     }
