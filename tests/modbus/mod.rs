@@ -8,7 +8,7 @@ macro_rules! against {
         mod $test {
             $(#[test]
             fn $name() {
-                super::$test(super::Peer::$peer);
+                crate::modbus::stalls::without_stalls(|| super::$test(super::Peer::$peer));
             })+
         }
     };
@@ -26,6 +26,7 @@ mod misbehaviour;
 mod peers;
 mod profiles;
 mod replies;
+mod stalls;
 mod stops;
 mod values;
 
