@@ -24,7 +24,9 @@ impl Process {
         // The files are in memory, so that a busy disk does not hold up a device that logs before it answers.
         let [stdout, stderr] =
             [(); 2].map(|()| File::from(memfd_create("output", MFdFlags::MFD_CLOEXEC).unwrap()));
-        command.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
+        // Appending keeps the processes of one shell from writing over each other.
+        let append = |file| File::options().append(true).open(path_of(file)).unwrap();
+        command.stdout(append(&stdout)).stderr(append(&stderr));
         let child = command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
         Self { child, stdout, stderr }
     }
@@ -92,9 +94,12 @@ impl Drop for Process {
     }
 }
 
-/// It opens the file again, since the child shares the position of `file`.
+fn path_of(file: &File) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}
+
 fn text_of(file: &File) -> String {
-    let bytes = std::fs::read(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap();
+    let bytes = std::fs::read(path_of(file)).unwrap();
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
